@@ -1,0 +1,1 @@
+"""What every layer stands on: pytrees, status, precision, random streams and batching."""
