@@ -6,15 +6,16 @@ from typing import Any, Self, dataclass_transform
 import jax
 
 
-def field(*, static: bool = False, dims: tuple[str, ...] | None = None, **options: Any) -> Any:
+def field(*, static: bool = False, dims: tuple[str, ...] | None = None, internal: bool = False, **options: Any) -> Any:
     """Declare a field of a `Struct`.
 
     Args:
         static: The field fixes a shape or a code path, so it is no leaf and a new value compiles anew.
         dims: The names that `sweep` gives the axes of this field, or of each array in it.
+        internal: The field is working state, which `sweep` leaves out of its results.
         **options: Passed to `dataclasses.field`.
     """
-    return dataclasses.field(metadata={"static": static, "dims": dims}, **options)
+    return dataclasses.field(metadata={"static": static, "dims": dims, "internal": internal}, **options)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
