@@ -1,11 +1,11 @@
 """What every model is, whichever way it stores its transitions."""
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tabular._core.struct import Struct, field
+from jaxrl_tabular.mdp.labels import Labels
 
 
 class Outcomes(NamedTuple):
@@ -22,7 +22,8 @@ class MDP(Struct):
 
     The builders leave every model in one normal form, so that no algorithm needs a special case: each row of
     probabilities sums to 1, each state has an allowed action, and the rows of terminal states and of unavailable
-    actions are self-loops that pay 0. Concrete input is held as read-only float64 NumPy arrays.
+    actions are self-loops that pay 0. (An action that only a traced reward of -inf rules out pays 0 but may keep its
+    successors, so that its table can stay concrete.) Concrete input is held as read-only float64 NumPy arrays.
 
     Attributes:
         discount: γ, in [0, 1].
@@ -42,7 +43,7 @@ class MDP(Struct):
     max_episode_steps: Int[Array, ""] = field(dims=())
     reward_std: Float[Array, "S A"] | None = field(dims=("state", "action"))
     valid: Bool[Array, ""] = field(dims=())
-    labels: Hashable | None = field(static=True)
+    labels: Labels | None = field(static=True)
 
     @property
     def num_states(self) -> int:
@@ -61,6 +62,57 @@ class MDP(Struct):
     def unlabelled(self) -> "MDP":
         """The same model without its labels, so that models of one shape share a compilation."""
         return self if self.labels is None else Struct.replace(self, labels=None)
+
+    # The methods below build on the storages, which build on this class, so they import late.
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed, checked as a builder would check them. The values may be traced.
+
+        Changing `discount`, `start`, `reward_std`, `max_episode_steps` or `labels` shares the tables. Changing
+        `reward`, `terminal`, `action_mask` or a stored table builds them again.
+
+        Example:
+            >>> import jaxrl_tabular as jt
+            >>> mdp = jt.from_arrays([[0.5, 0.5], [0.5, 0.5]], [1, 0], discount=0.9).replace(discount=0.5, start=1)
+            >>> float(mdp.discount), mdp.start.tolist()
+            (0.5, [0.0, 1.0])
+        """
+        from jaxrl_tabular.mdp import editing
+
+        return editing.replace(self, **changes)
+
+    def state_index(self, name: Any = None, /, **fields: Any) -> int:
+        """The index of a state, from its name or its fields: `state_index((3, 0))` or `state_index(row=3, column=0)`."""
+        from jaxrl_tabular.mdp import summary
+
+        return summary.index_of(self, "states", name, fields)
+
+    def action_index(self, name: Any = None, /, **fields: Any) -> int:
+        """The index of an action, from its name or its fields."""
+        from jaxrl_tabular.mdp import summary
+
+        return summary.index_of(self, "actions", name, fields)
+
+    def describe_policy(self, policy: Any) -> str:
+        """One line for each non-terminal state, such as "stock 3: order 5".
+
+        Args:
+            policy: Actions `[S]`, probabilities `[S, A]`, or booleans `[S, A]` for sets of actions.
+
+        Example:
+            >>> import jaxrl_tabular as jt
+            >>> mdp = jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5, states=["home"], actions=["rest", "work"])
+            >>> print(mdp.describe_policy([1]))
+            home: work
+        """
+        from jaxrl_tabular.mdp import summary
+
+        return summary.describe_policy(self, policy)
+
+    def __repr__(self) -> str:
+        from jaxrl_tabular.mdp import summary
+
+        return summary.summarise(self)
 
     def outcomes(self) -> Outcomes:
         """A view of the transitions as outcome lists; nothing is copied."""

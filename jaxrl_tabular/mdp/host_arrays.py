@@ -1,0 +1,126 @@
+"""Arrays that may be concrete or traced, and how concrete ones are held.
+
+Concrete input stays in NumPy, even while a caller is tracing, which keeps it in float64 and lets a check raise.
+"""
+
+import functools
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_tabular._core.precision import working_float
+
+_ALIGNMENT = 64  # JAX on a CPU uses a buffer aligned like this without copying it.
+_BLOCK_ENTRIES = 1 << 16  # A block's temporaries stay in the cache.
+
+
+def traced(*arrays: Any) -> bool:
+    """Whether any of the arrays is a tracer."""
+    return any(isinstance(array, jax.core.Tracer) for array in arrays)
+
+
+def namespace(*arrays: Any) -> Any:
+    """`jax.numpy` if any of the arrays is traced, and otherwise NumPy."""
+    return jnp if traced(*arrays) else np
+
+
+def surely(condition: Any) -> bool:
+    """Whether a condition is concrete and holds everywhere."""
+    return not traced(condition) and bool(condition.all())
+
+
+def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """`where`, which does no work and broadcasts nothing when the condition surely holds."""
+    return chosen if surely(condition) else namespace(condition, chosen, otherwise).where(condition, chosen, otherwise)
+
+
+def as_numbers(name: str, value: Any) -> Any:
+    """A NumPy array or a tracer of real numbers or booleans. An array is not copied."""
+    if traced(value):
+        array = value
+    elif hasattr(value, "toarray"):
+        require_memory(8 * math.prod(value.shape), f"{name}, made dense,")
+        array = value.toarray()
+    else:
+        try:
+            array = np.asarray(value)
+            array = array.astype(float) if array.dtype.kind in "OV" and value is not None else array
+        except jax.errors.TracerArrayConversionError:
+            array = jnp.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers, but: {error}") from None
+    if array.dtype.kind not in "biufV":
+        found = "None" if value is None else "text" if array.dtype.kind in "US" else str(array.dtype)
+        raise TypeError(f"{name} must hold real numbers, not {found}.")
+    return array
+
+
+def as_floats(array: Any) -> Any:
+    """The array in the widest float that it can have."""
+    return array.astype(working_float()) if traced(array) else array.astype(np.float64, copy=False)
+
+
+def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An aligned array of zeros."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    offset = -raw.ctypes.data % _ALIGNMENT
+    return raw[offset : offset + size].view(dtype).reshape(shape)
+
+
+def leaf(array: Any, dtype: Any) -> Any:
+    """A model's own read-only copy of a concrete array, or a tracer of the nearest dtype that JAX allows."""
+    if traced(array):
+        return array.astype(jax.dtypes.canonicalize_dtype(dtype))
+    copy = np.empty(np.shape(array), dtype) if np.size(array) < 4096 else allocate(array.shape, dtype)
+    copy[...] = array
+    copy.flags.writeable = False
+    return copy
+
+
+def by_blocks(rule: Callable[..., Any], shape: tuple[int, ...], dtype: Any, *arrays: Any, reuse: bool = False) -> Any:
+    """The leaf `rule(states, *arrays)`, where `states` is `[S]` and each array has one row for each state.
+
+    Concrete arrays go through the rule a few states at a time, so that a table is read once and no temporary has its
+    size. With `reuse`, the first array is the caller's to give away, and becomes the result if it is fit to.
+    """
+    states = np.arange(shape[0], dtype=np.int32)
+    if traced(*arrays):
+        return leaf(jnp.broadcast_to(rule(states, *arrays), shape), dtype)
+    in_place = reuse and (arrays[0].shape, arrays[0].dtype, arrays[0].ctypes.data % _ALIGNMENT) == (shape, dtype, 0)
+    result = arrays[0] if in_place else allocate(shape, dtype)
+    step = max(1, _BLOCK_ENTRIES // max(math.prod(array.shape[1:]) for array in (result, *arrays)))
+    for first in range(0, shape[0], step):
+        block = slice(first, first + step)
+        result[block] = rule(states[block], *(array[block] for array in arrays))
+    result.flags.writeable = False
+    return result
+
+
+@functools.cache
+def memory_limit() -> float:
+    """The bytes of memory that the machine, or the container, has."""
+    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**40
+    container = Path("/sys/fs/cgroup/memory.max")
+    stated = container.read_text().strip() if container.exists() else ""
+    return min(limit, int(stated)) if stated.isdigit() else limit
+
+
+def in_units(size: float) -> str:
+    """A number of bytes for people."""
+    power = min(int(math.log10(max(size, 1))) // 3, 5)
+    return f"{size / 1000**power:.3g} {['B', 'kB', 'MB', 'GB', 'TB', 'PB'][power]}"
+
+
+def require_memory(size: float, what: str, remedy: str = "") -> None:
+    """Refuse tables that would leave too little memory to use them."""
+    if size > 0.8 * memory_limit():
+        raise MemoryError(
+            f"{what} needs {in_units(size)}, more than 80% of this machine's {in_units(memory_limit())}. {remedy}".strip()
+        )

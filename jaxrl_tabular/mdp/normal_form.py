@@ -1,0 +1,263 @@
+"""The one door into a model: every builder's tables are checked and put in normal form here."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl_tabular.mdp import settings
+from jaxrl_tabular.mdp.checks import Checks, distributions, is_index
+from jaxrl_tabular.mdp.dense import DenseMDP
+from jaxrl_tabular.mdp.host_arrays import as_floats, by_blocks, leaf, namespace, require_memory, surely, traced, where
+from jaxrl_tabular.mdp.labels import Labels
+from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.mdp.outcome_lists import OutcomeMDP
+
+SPARSE_ALTERNATIVE = (
+    "If most probabilities are 0, use sparse storage, which grows with the rest only: pass `from_arrays` a list with "
+    "one SciPy sparse matrix for each action, or use `from_outcomes`."
+)
+
+
+class Tables(NamedTuple):
+    """Transitions whose shapes have been checked, and whose numbers have not.
+
+    Attributes:
+        prob: `[S, A, K]`.
+        reward: `[S, A, K]` or `[S, A, 1]`.
+        next_state: `[S, A, K]`, or None for dense storage, where outcome k is state k.
+        terminated: `[S, A, K]`, or None if only terminal states end an episode.
+        names: What the caller calls the probabilities and the rewards.
+        owned: The arrays came from `allocate` and nobody else has them, so they are not copied.
+    """
+
+    prob: Any
+    reward: Any
+    next_state: Any = None
+    terminated: Any = None
+    names: tuple[str, str] = ("prob", "reward")
+    owned: bool = False
+
+
+def require_outcome_memory(shape: tuple[int, ...], remedy: str = "Use fewer states, actions or outcomes.") -> None:
+    """Refuse outcome lists of this `[S, A, K]` if they cannot be held."""
+    require_memory(21 * math.prod(shape), f"A model with [S, A, K] = {list(shape)}", remedy)
+
+
+def require_dense_memory(states: int, actions: int, tables: int = 1) -> None:
+    """Refuse a dense model if it cannot be held."""
+    what = f"A dense model with {states:,} states and {actions:,} actions"
+    require_memory(8 * tables * states * actions * states, what, SPARSE_ALTERNATIVE)
+
+
+def build(
+    checks: Checks,
+    tables: Tables,
+    *,
+    discount: Any,
+    start: Any = None,
+    terminal: Any = None,
+    action_mask: Any = None,
+    reward_std: Any = None,
+    max_episode_steps: Any = None,
+) -> MDP:
+    """Check a model and put it in the normal form that `MDP` describes. A table stays concrete if it can."""
+    _require_sizes(checks, tables)
+    discount = leaf(checks.fraction("discount", discount), np.float64)
+    terminal = settings.terminal_states(checks, terminal, len(tables.prob))
+    allowed = allowed_actions(checks, action_mask, tables.prob.shape[:2])
+    tables = tables._replace(reward=_without_repeats(tables.reward))
+    payable = _payable_actions(tables)
+    mask = _with_an_action_everywhere(checks, allowed & payable, terminal)
+    live = mask & ~terminal[:, None]
+    # Traced rewards must not make concrete probabilities traced: that would round them and copy them for each member
+    # of a batch. Rows that only a traced -inf rules out are therefore kept, if they are distributions.
+    kept = allowed & ~terminal[:, None] if traced(payable) else live
+    prob = _probabilities(checks, tables, live, kept)
+    reward = _rewards(checks, tables, live)
+    storage: dict[str, Any]
+    if tables.next_state is None:
+        storage = {"P": prob, "R": reward if reward.shape[-1] > 1 else reward[..., 0]}
+    else:
+        next_state = _successors(checks, tables, live, kept)
+        terminated = _endings(tables, next_state, terminal, kept)
+        storage = {"next_state": next_state, "prob": prob, "reward": reward, "terminated": terminated}
+    return (DenseMDP if tables.next_state is None else OutcomeMDP)(
+        discount=discount,
+        start=settings.start_distribution(checks, start, terminal),
+        terminal=leaf(terminal, bool),
+        action_mask=leaf(mask, bool),
+        max_episode_steps=settings.time_limit(checks, max_episode_steps),
+        reward_std=settings.reward_noise(checks, reward_std, live),
+        valid=leaf(checks.valid, bool),
+        labels=checks.labels,
+        **storage,
+    )
+
+
+def require_name_counts(labels: Labels | None, states: int, actions: int) -> None:
+    """Require one name for each state and action, where there are names."""
+    for kind, size in (("states", states), ("actions", actions)):
+        names = getattr(labels, kind, None)
+        if names is not None and len(names) != size:
+            raise ValueError(f"{kind} has {len(names)} names, but the model has {size} {kind}.")
+
+
+def _require_sizes(checks: Checks, tables: Tables) -> None:
+    states, actions, _ = shape = tables.prob.shape
+    if 0 in shape:
+        raise ValueError(f"{tables.names[0]} has shape {shape}, but a model needs a state, an action and an outcome.")
+    require_name_counts(checks.labels, states, actions)
+    if tables.next_state is None:
+        require_dense_memory(states, actions, 1 + (tables.reward.shape[-1] > 1))
+    else:
+        require_outcome_memory(shape)
+
+
+def allowed_actions(checks: Checks, action_mask: Any, shape: tuple[int, int]) -> Any:
+    """`[S, A]` booleans, from a builder's `action_mask=`."""
+    if action_mask is None:
+        return np.ones(shape, bool)
+    mask = checks.flags("action_mask", action_mask)
+    if mask.shape != shape:
+        swapped = " It looks like [A, S]: pass action_mask.T." if mask.shape == shape[::-1] else ""
+        raise ValueError(f"action_mask has shape {mask.shape}, but [S, A] is {shape}.{swapped}")
+    return mask
+
+
+def _without_repeats(reward: Any) -> Any:
+    """`[S, A, 1]` in place of a large table that does not vary over outcomes.
+
+    A small table keeps its shape, so that models built alike share a compilation whatever their numbers.
+    """
+    if traced(reward) or reward.size < 1 << 18 or reward.shape[-1] == 1:
+        return reward
+    blocks = np.array_split(reward, min(len(reward), reward.size >> 16))
+    return np.array(reward[..., :1]) if all((block == block[..., :1]).all() for block in blocks) else reward
+
+
+def _payable_actions(tables: Tables) -> Any:
+    """False where a reward of -inf rules an action out; on an impossible outcome of a proper row it does not."""
+    if not traced(tables.reward) and tables.reward.min() > -np.inf:
+        return np.True_
+    if tables.reward.shape[-1] == 1:
+        return tables.reward[..., 0] != -np.inf
+
+    def rule(states: Any, reward: Any, prob: Any) -> Any:
+        forbidden, possible = reward == -np.inf, prob > 0
+        return ~(forbidden & (possible | ~possible.any(-1, keepdims=True))).any(-1)
+
+    return by_blocks(rule, tables.prob.shape[:2], bool, tables.reward, tables.prob)
+
+
+def _with_an_action_everywhere(checks: Checks, mask: Any, terminal: Any) -> Any:
+    if surely(mask):
+        return mask
+    has_action = mask.any(-1)
+    checks.require(
+        has_action | terminal,
+        lambda s: (
+            f"No action is available in {checks.place(s)}: each is ruled out by action_mask, has a reward of -inf or "
+            "is not listed. Give it an action, or name it in `terminal` if episodes end there."
+        ),
+    )
+    return mask | ~has_action[:, None]
+
+
+def _probabilities(checks: Checks, tables: Tables, live: Any, kept: Any) -> Any:
+    name, dense = tables.names[0], tables.next_state is None
+    deferred = traced(live) and not traced(kept, tables.prob)
+    sound = np.ones(live.shape, bool)
+
+    def rule(states: Any, given: Any, kept: Any) -> Any:
+        prob, possible, proper = distributions(given)
+        if surely(proper) and surely(kept):
+            return prob
+        needed = kept
+        if deferred:
+            # Whether a bad row is ruled out is known only later, unless its state has no other.
+            sound[states] = proper
+            needed = kept & ~(proper & kept).any(-1, keepdims=True)
+        elif traced(live):
+            needed = live
+        checks.require(
+            possible | ~needed[..., None],
+            lambda s, a, k: (
+                f"{name} is {given[s, a, k]} at {checks.place(states[s], a)}, {'successor' if dense else 'outcome'} "
+                f"{k}. A probability must be a number from 0 to 1."
+            ),
+        )
+        checks.require(
+            proper | ~needed,
+            lambda s, a: (
+                f"{name} sums to {given[s, a].sum():.8g}, not 1, at {checks.place(states[s], a)}. "
+                + _remedy_for_sum(tables, given[s, a].sum())
+            ),
+        )
+        stay = np.arange(given.shape[-1]) == (states[:, None, None] if dense else 0)
+        return where((kept & proper)[..., None], prob, stay)
+
+    prob = by_blocks(rule, tables.prob.shape, np.float64, tables.prob, kept, reuse=tables.owned)
+    if deferred:
+        checks.require(sound | ~live, str)
+    return prob
+
+
+def _remedy_for_sum(tables: Tables, total: float) -> str:
+    if tables.next_state is None and np.allclose(tables.prob.sum(0), 1):
+        return "Its first axis does sum to 1, so the axes look swapped: the layout is [state, action, successor]."
+    if tables.next_state is None and np.allclose(tables.prob.sum(1), 1):
+        return "Its second axis does sum to 1, so it looks like [S, S, A]: pass P.transpose(0, 2, 1) for [S, A, S]."
+    if total == 0:
+        return "If the action is unavailable there, say so in `action_mask`; if episodes end there, in `terminal`."
+    return "Give the mass of a cut-off tail to some outcome, or divide rounded numbers and weights by their sum."
+
+
+def _rewards(checks: Checks, tables: Tables, live: Any) -> Any:
+    def rule(states: Any, given: Any, live: Any) -> Any:
+        reward = as_floats(given)
+        finite = namespace(reward).isfinite(reward)
+        if not surely(finite):
+            checks.require(
+                finite | (reward == -np.inf) | ~live[..., None],
+                lambda s, a, k: (
+                    f"{tables.names[1]} is {given[s, a, k]} at {checks.place(states[s], a)}. "
+                    "A reward must be finite, or -inf for an action that is unavailable."
+                ),
+            )
+        return where(finite, where(live[..., None], reward, 0), 0)
+
+    return by_blocks(rule, tables.reward.shape, np.float64, tables.reward, live, reuse=tables.owned)
+
+
+def _successors(checks: Checks, tables: Tables, live: Any, kept: Any) -> Any:
+    size = len(live)
+
+    def rule(states: Any, given: Any, kept: Any) -> Any:
+        ok = is_index(given, size)
+        if not surely(ok):
+            checks.require(
+                ok | ~(live[states] if traced(live) else kept)[..., None],
+                lambda s, a, k: (
+                    f"next_state is {given[s, a, k]} at {checks.place(states[s], a)}, outcome {k}, but the states are "
+                    f"0 to {size - 1}. Pad short rows with any state and probability 0."
+                ),
+            )
+        own = states[:, None, None]
+        return where(ok, where(kept[..., None], given, own), own)
+
+    return by_blocks(rule, tables.prob.shape, np.int32, tables.next_state, kept, reuse=tables.owned)
+
+
+def _endings(tables: Tables, next_state: Any, terminal: Any, kept: Any) -> Any:
+    shape = next_state.shape
+    flagged = np.broadcast_to(False, shape) if tables.terminated is None else tables.terminated
+    reuse = tables.owned and tables.terminated is not None
+
+    def rule(states: Any, flagged: Any, kept: Any, *successors: Any) -> Any:
+        ends = where(kept[..., None], flagged, False)
+        return ends | namespace(terminal, *successors).asarray(terminal)[successors] if successors else ends
+
+    if surely(~terminal):
+        return by_blocks(rule, shape, bool, flagged, kept, reuse=reuse)
+    return by_blocks(rule, shape, bool, flagged, kept, next_state, reuse=reuse)

@@ -1,0 +1,143 @@
+"""The arguments that every builder shares: terminal states, the start, the time limit and reward noise."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxrl_tabular.mdp.checks import Checks, distributions, is_index
+from jaxrl_tabular.mdp.host_arrays import as_floats, as_numbers, leaf, namespace, traced
+
+
+def _named_state(checks: Checks, argument: str, state: Any) -> Any:
+    """The index of a state given by name. A number is an index, unless the states' names are numbers themselves."""
+    names = checks.labels and checks.labels.states
+    if not names or (isinstance(state, np.ndarray) and state.ndim):
+        return state
+    numbered = isinstance(names[0], int | float)
+    if traced(state):
+        if state.ndim or not numbered:
+            return state
+        matches = state == np.array(names.axes[0])
+        checks.require(matches.any(), str)
+        return matches.argmax()
+    found = names.find(state)
+    if found is not None:
+        return found
+    if isinstance(state, str | Mapping) or (np.ndim(state) == 0 if numbered else isinstance(state, tuple)):
+        try:
+            names.index(state)
+        except ValueError as error:
+            raise ValueError(f"{argument}: {error}") from None
+    return state
+
+
+def _one_hot(checks: Checks, argument: str, states: Any, size: int) -> Any:
+    """`[S]`, True at the listed states."""
+    ok = is_index(states, size)
+    checks.require(ok, lambda i: f"{argument} names state {states[i]}, but the states are 0 to {size - 1}.")
+    if traced(states):
+        return namespace(states).zeros(size, bool).at[states.astype(int)].set(True)
+    return np.bincount(states.astype(int), minlength=size) > 0
+
+
+def terminal_states(checks: Checks, terminal: Any, size: int) -> Any:
+    """`[S]` booleans, from booleans or a list of states."""
+    if terminal is None:
+        return np.zeros(size, bool)
+    if isinstance(terminal, set | frozenset | range):
+        terminal = list(terminal)
+    names = checks.labels and checks.labels.states
+    if names and getattr(terminal, "dtype", None) != np.dtype(bool) and not traced(terminal):
+        single = (
+            isinstance(terminal, str | Mapping)
+            or not np.iterable(terminal)
+            or (isinstance(terminal, tuple) and names.find(terminal) is not None)
+        )
+        listed = [terminal] if single else list(terminal)
+        if not all(isinstance(entry, bool | np.bool_) for entry in listed):
+            terminal = [_named_state(checks, "terminal", state) for state in listed]
+    given = as_numbers("terminal", terminal)
+    if given.ndim > 1 or (given.dtype == bool and given.shape != (size,)):
+        raise ValueError(f"terminal must be {size} booleans or a list of states, but has shape {given.shape}.")
+    if given.dtype == bool:
+        return given
+    given = given.reshape(-1)
+    listed = _one_hot(checks, "terminal", given, size)
+    if len(given) != size or size == 1:
+        return listed
+    # As a list of states, S zeros and ones would repeat themselves: they are flags. Only for S = 2 could they be either.
+    if size == 2:
+        checks.require(
+            given[0] == given[1],
+            lambda: f"terminal={given.tolist()} could be flags or a list of both states. Write it with True and False.",
+        )
+    return namespace(given).where((given <= 1).all(), given == 1, listed)
+
+
+def start_distribution(checks: Checks, start: Any, terminal: Any) -> Any:
+    """`[S]` probabilities, from a state, a distribution, flags, or a mapping of states to probabilities."""
+    (size,) = terminal.shape
+    names = checks.labels and checks.labels.states
+    if start is None:
+        start = ~terminal | terminal.all()
+    elif isinstance(start, Mapping) and not (names and set(start) == set(names.fields)):
+        states = as_numbers("start", [_named_state(checks, "start", state) for state in start])
+        _one_hot(checks, "start", states, size)
+        weights = as_numbers("start", list(start.values()))
+        if traced(weights):
+            start = namespace(weights).zeros(size, weights.dtype).at[states].add(weights)
+        else:
+            start = np.bincount(states.astype(int), weights, size)
+    else:
+        start = _named_state(checks, "start", start)
+    given = as_numbers("start", start)
+    if given.ndim == 0 and given.dtype != bool:
+        given = _one_hot(checks, "start", given[None], size)
+    if given.shape != (size,):
+        raise ValueError(
+            f"start must be one state or a probability for each of the {size} states, but has shape {given.shape}. "
+            "For a few states, write {state: probability}."
+        )
+    if given.dtype == bool:
+        given = as_floats(given) / namespace(given).maximum(given.sum(), 1)
+    prob, possible, proper = distributions(given)
+    checks.require(possible, lambda s: f"start is {given[s]} at {checks.place(s)}, which is no probability.")
+    checks.require(
+        proper, lambda: f"start sums to {given.sum():.8g}, not 1. If these are weights, divide by their sum."
+    )
+    return leaf(prob, np.float64)
+
+
+def time_limit(checks: Checks, max_episode_steps: Any) -> Any:
+    """A number of steps, where 0 stands for no limit."""
+    steps = as_numbers("max_episode_steps", 0 if max_episode_steps is None else max_episode_steps)
+    if steps.shape:
+        raise ValueError(f"max_episode_steps must be one number, but has shape {steps.shape}.")
+    checks.require(
+        is_index(steps, 2**31 - 1),
+        lambda: f"max_episode_steps must be a whole number below 2**31 - 1, or None for no limit, but is {steps}.",
+    )
+    return leaf(steps, np.int32)
+
+
+def per_pair(name: str, array: Any, shape: tuple[int, int]) -> Any:
+    """`[S, A]`, from one number, `[S]` or `[S, A]`."""
+    states, actions = shape
+    if array.shape not in ((), (states,), (states, 1), (1, actions), shape):
+        swapped = f" It looks like [A, S]: pass {name}.T." if array.shape == (actions, states) else ""
+        raise ValueError(f"{name} has shape {array.shape}, but [S, A] is {shape}.{swapped}")
+    return namespace(array).broadcast_to(array[:, None] if array.ndim == 1 else array, shape)
+
+
+def reward_noise(checks: Checks, reward_std: Any, live: Any) -> Any:
+    """`[S, A]` standard deviations, which are 0 where nothing is paid, or None."""
+    if reward_std is None:
+        return None
+    given = as_numbers("reward_std", reward_std)
+    std = per_pair("reward_std", as_floats(given) if given.ndim else checks.scalar("reward_std", given), live.shape)
+    checks.require(
+        (std >= 0) & (std < np.inf) | ~live,
+        lambda s, a: f"reward_std is {std[s, a]} at {checks.place(s, a)}. It must be finite and not negative.",
+    )
+    return leaf(namespace(live, std).where(live, std, 0), np.float64)
