@@ -28,3 +28,7 @@ class Status(enum.IntEnum):
 
 class ConvergenceError(RuntimeError):
     """A plain call with default settings could not reach a certified answer; the message says why."""
+
+
+class FailedRunsWarning(RuntimeWarning, UserWarning):
+    """Some runs of a study have no finite value, or a `status` other than OK."""
