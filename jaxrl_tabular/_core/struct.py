@@ -1,9 +1,15 @@
 """The frozen pytree base of models, learners, policies, schedules and results."""
 
+import contextlib
+import contextvars
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, Self, dataclass_transform
 
 import jax
+from jax.extend.core import get_opaque_trace_state
+
+_watcher: contextvars.ContextVar[tuple[Any, list["Struct"]] | None] = contextvars.ContextVar("watcher", default=None)
 
 
 def field(*, static: bool = False, dims: tuple[str, ...] | None = None, internal: bool = False, **options: Any) -> Any:
@@ -26,9 +32,24 @@ class Struct:
         dataclasses.dataclass(frozen=True, eq=False, repr=cls.__repr__ is object.__repr__ or _has_plain_repr(cls))(cls)
         jax.tree_util.register_dataclass(cls)
 
+    def __post_init__(self) -> None:
+        if (watcher := _watcher.get()) and watcher[0] == get_opaque_trace_state():
+            watcher[1].append(self)
+
     def replace(self, **changes: Any) -> Self:
         """Return a copy with the named fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+@contextlib.contextmanager
+def watching_structs() -> Iterator[list[Struct]]:
+    """Yield a list that gains each `Struct` made in the block, outside any transform that the block opens."""
+    made: list[Struct] = []
+    token = _watcher.set((get_opaque_trace_state(), made))
+    try:
+        yield made
+    finally:
+        _watcher.reset(token)
 
 
 def _has_plain_repr(cls: type) -> bool:

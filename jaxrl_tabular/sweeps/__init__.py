@@ -1,1 +1,17 @@
-"""Sweeps over seeds and settings."""
+"""Sweeps: run a JAX function over settings and seeds, on every core, device or Dask worker.
+
+A sweep goes through these modules in turn:
+
+- `axes` and `search` read what is to be swept; `groups` sorts the settings by structure.
+- `tracing` traces the function once for each group, `outputs` names what it returns, and `fingerprint` identifies it.
+- `tiling` cuts a group into tiles, and `kernel` compiles a loop over them, with the hoisting that `staging` works out.
+- `schedule` deals chunks of tiles to the threads of `local` or the workers of `cluster`.
+- `results` or `reduction` gathers them, and `store` keeps them on disk under the identity that `study` gives them.
+"""
+
+from jaxrl_tabular.sweeps.axes import settings, static
+from jaxrl_tabular.sweeps.driver import sweep
+from jaxrl_tabular.sweeps.results import FailedRunsWarning
+from jaxrl_tabular.sweeps.search import random_search
+
+__all__ = ["FailedRunsWarning", "random_search", "settings", "static", "sweep"]

@@ -1,0 +1,175 @@
+"""Sorts settings into groups of one structure, which one compiled program can run."""
+
+import dataclasses
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_tabular.sweeps.axes import Argument, Dimension
+
+# Leaves under this size are stacked once. Larger ones are gathered chunk by chunk, so no axis is ever copied whole.
+_STACKED_BYTES = 2**12
+# A value over this size is not batched with others, and so is not copied at all. It still shares their compilation.
+_BATCHED_BYTES = 2**24
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """One traced leaf of an argument, for each member of a family. It is `shared` if all have the very same one."""
+
+    values: np.ndarray | Sequence[np.ndarray]
+    shared: bool = False
+
+    @property
+    def abstract(self) -> jax.ShapeDtypeStruct:
+        """The type of one value, in the precision now in force."""
+        first = self.values[0]
+        return jax.ShapeDtypeStruct(first.shape, jax.dtypes.canonicalize_dtype(first.dtype))
+
+    def gather(self, members: np.ndarray, out: np.ndarray) -> None:
+        """Write the values of `members` to `out`."""
+        if isinstance(self.values, np.ndarray):
+            out[...] = self.values[members]
+        else:
+            chosen = [self.values[member] for member in members.tolist()]
+            np.concatenate(chosen, out=out.reshape(-1, *out.shape[2:]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """Values of one argument that differ only in their traced leaves.
+
+    Attributes:
+        name: The argument's name.
+        treedef: The structure of every member.
+        leaves: For each leaf, its column if it is traced, or else the leaf itself.
+    """
+
+    name: str
+    treedef: Any
+    leaves: list[Any]
+
+    @property
+    def columns(self) -> list[Column]:
+        """The traced leaves."""
+        return [leaf for leaf in self.leaves if isinstance(leaf, Column)]
+
+    def build(self, traced: Iterator[Any]) -> Any:
+        """A member, made from the next items of `traced`."""
+        return self.treedef.unflatten([next(traced) if isinstance(leaf, Column) else leaf for leaf in self.leaves])
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Settings of one structure.
+
+    Attributes:
+        cells: The position of each setting in the flattened grid.
+        families: The family that each argument comes from.
+        members: For each argument, which member of its family each setting takes.
+        example: The labels of the first setting, for messages.
+    """
+
+    cells: np.ndarray
+    families: list[Family]
+    members: list[np.ndarray]
+    example: str
+
+    @property
+    def columns(self) -> list[Column]:
+        """The traced leaves of all the arguments."""
+        return [column for family in self.families for column in family.columns]
+
+
+def group_settings(dimensions: Sequence[Dimension]) -> list[Group]:
+    """Split the grid into groups."""
+    shape = [len(dimension.labels) for dimension in dimensions]
+    sorted_values = {
+        argument.name: _sort_values(argument) for dimension in dimensions for argument in dimension.arguments
+    }
+    parts = [
+        _partition([sorted_values[argument.name][1][argument.choice] for argument in dimension.arguments])
+        for dimension in dimensions
+    ]
+    groups = []
+    for part in itertools.product(*parts):
+        positions = [grid.ravel() for grid in np.meshgrid(*part, indexing="ij")]
+        families, members, example = [], [], []
+        for dimension, position in zip(dimensions, positions, strict=True):
+            for argument in dimension.arguments:
+                all_families, family_of, member_of = sorted_values[argument.name]
+                chosen = argument.choice[position]
+                families.append(all_families[family_of[chosen[0]]])
+                members.append(member_of[chosen])
+                example.append(f"{argument.name}={argument.labels[chosen[0]].item()!r}")
+        cells = np.ravel_multi_index(positions, shape) if dimensions else np.zeros(1, np.intp)
+        groups.append(Group(np.asarray(cells), families, members, ", ".join(example)))
+    return groups
+
+
+def _partition(families: list[np.ndarray]) -> list[np.ndarray]:
+    """The positions along a dimension, split so that every argument keeps one family within a part."""
+    if not any(family.any() for family in families):
+        return [np.arange(len(families[0]))]
+    _, part, counts = np.unique(np.stack(families), axis=1, return_inverse=True, return_counts=True)
+    return np.split(np.argsort(part.ravel(), kind="stable"), np.cumsum(counts)[:-1])
+
+
+def _sort_values(argument: Argument) -> tuple[list[Family], np.ndarray, np.ndarray]:
+    """The families of an argument; and for each value, its family and its place there."""
+    name, values, count = argument.name, argument.values, len(argument.values)
+    one_leaf = jax.tree.structure(0)
+    if isinstance(values, np.ndarray):
+        return [Family(name, one_leaf, [Column(values)])], np.zeros(count, np.intp), np.arange(count)
+    if argument.static:
+        return [Family(name, one_leaf, [value]) for value in values], np.arange(count), np.zeros(count, np.intp)
+
+    # This loop may see thousands of small models, each of which takes only microseconds to solve.
+    flat = [jax.tree_util.tree_flatten(value) for value in values]
+    alike: dict[Hashable, list[int]] = {}
+    for index, (leaves, treedef) in enumerate(flat):
+        kinds = [(leaf.shape, leaf.dtype) if type(leaf) is np.ndarray else _kind(leaf) for leaf in leaves]
+        alike.setdefault((treedef, *kinds), []).append(index)
+
+    families: list[Family] = []
+    family_of, member_of = np.empty(count, np.intp), np.empty(count, np.intp)
+    for indices in alike.values():
+        leaves = list(zip(*(flat[index][0] for index in indices), strict=True))
+        size = sum(getattr(leaf[0], "nbytes", 0) for leaf in leaves if _is_traced(leaf[0]) and not _all_same(leaf))
+        for batch in [indices] if size <= _BATCHED_BYTES else [[index] for index in indices]:
+            family_of[batch], member_of[batch] = len(families), np.arange(len(batch))
+            columns = leaves if batch is indices else [(leaf,) for leaf in flat[batch[0]][0]]
+            families.append(Family(name, flat[batch[0]][1], [_column(column) for column in columns]))
+    return families, family_of, member_of
+
+
+def _is_traced(leaf: Any) -> bool:
+    """Arrays and numbers are traced. A Python bool picks a code path, and a key has no NumPy form to stack."""
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind in "biufc"
+    if isinstance(leaf, jax.Array):
+        return not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return isinstance(leaf, int | float | complex) and not isinstance(leaf, bool)
+
+
+def _kind(leaf: Any) -> Hashable:
+    if not _is_traced(leaf):
+        return leaf if isinstance(leaf, str) else id(leaf)
+    return (leaf.shape, leaf.dtype) if hasattr(leaf, "dtype") else ((), np.dtype(type(leaf)))
+
+
+def _all_same(leaves: Sequence[Any]) -> bool:
+    return all(leaf is leaves[0] for leaf in leaves)
+
+
+def _column(leaves: Sequence[Any]) -> Any:
+    if not _is_traced(leaves[0]):
+        return leaves[0]
+    first = np.asarray(leaves[0])
+    if _all_same(leaves):
+        return Column(first[None], shared=True)
+    arrays = list(map(np.asarray, leaves))
+    return Column(np.array(arrays) if first.nbytes < _STACKED_BYTES else arrays)

@@ -1,0 +1,202 @@
+"""The compiled loop that runs a chunk of tiles, and the cache that spares a later sweep from compiling it again."""
+
+import collections
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_tabular._core import batching
+from jaxrl_tabular.sweeps import fingerprint
+from jaxrl_tabular.sweeps.staging import Stage, Staged, has_loop, open_jaxpr, size_in_bytes
+from jaxrl_tabular.sweeps.tiling import Cost, Hardware, Tiling, choose_tiling
+from jaxrl_tabular.sweeps.tracing import KEY_IMPL, Trace
+
+# A chunk's buffers have a fixed size, which sets the most tiles in it. They are small, to be cheap when half empty.
+_INPUT_BYTES, _OUTPUT_BYTES, _MOST_TILES = 2**23, 2**20, 2**12
+
+
+class Recent:
+    """A cache that forgets what was used least recently. Threads may share it."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._items: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> Any:
+        """The item, or None."""
+        with self._lock:
+            if key in self._items:
+                self._items.move_to_end(key)
+            return self._items.get(key)
+
+    def put(self, key: Hashable, item: Any) -> Any:
+        """Keep `item`, and return it."""
+        with self._lock:
+            self._items[key] = item
+            self._items.move_to_end(key)
+            while len(self._items) > self.size:
+                self._items.popitem(last=False)
+        return item
+
+
+_costs, _kernels = Recent(1024), Recent(128)
+
+
+class Kernel:
+    """Runs any range of tiles of one structure, each part of the work as seldom as it can.
+
+    `function(bounds, data, rows, kept) -> (outputs, kept)`, where
+    - `bounds` is the first tile's column, the number of tiles, the tiles in a row, and whether to use `kept`;
+    - `data` is what `prepare` makes of the root key, the closed-over arrays and the shared columns;
+    - `rows` holds the other columns for each row of tiles in the range, `[row_capacity, height, ...]`;
+    - `kept` is the costly work on the last row's settings, which a chunk that goes on in that row need not repeat;
+    - each of the `outputs` is `[capacity, height, width, ...]`.
+    """
+
+    def __init__(self, trace: Trace, shared: Sequence[bool], height: int, width: int) -> None:
+        self.height, self.width = height, width
+        avals = [variable.aval for variable in (*trace.jaxpr.constvars, *trace.jaxpr.invars[1:])]
+        is_shared = [True] * len(trace.consts) + list(shared)
+        self._given = [slot for slot, flag in enumerate(is_shared) if flag]
+        self._varying = [slot for slot, flag in enumerate(is_shared) if not flag]
+        self._staged = staged = self._stage_tile(trace, avals, is_shared)
+        self._key_slot = len(avals)
+
+        # A batching rule may close over an array that the function also does. That copy is compiled in.
+        compiled_in = {fingerprint.of_data([value]) for value in staged.constants.values() if np.ndim(value)}
+        shapes = {np.shape(value) for value in staged.constants.values()}
+        digests = {i: fingerprint.of_data([const]) for i, const in enumerate(trace.consts) if const.shape in shapes}
+        self._pinned = {index: digest for index, digest in digests.items() if digest in compiled_in}
+
+        self._prepared_apart = staged.is_costly(Stage.SWEEP)
+        self._prepare = jax.jit(self._sweep_stage)
+        self._keeps = staged.is_costly(Stage.SETTING)
+        self.kept_types = self._types(staged.products(Stage.SETTING) if self._keeps else [])
+
+        row_bytes = sum(size_in_bytes(staged.avals[slot]) for slot in self._varying)
+        tile_bytes = sum(size_in_bytes(staged.avals[slot]) for slot in staged.outputs)
+        self.capacity = min(_MOST_TILES, max(1, _OUTPUT_BYTES // max(tile_bytes, 1)))
+        self.row_capacity = min(self.capacity, max(1, _INPUT_BYTES // max(row_bytes, 1)))
+        self.row_types = [
+            jax.ShapeDtypeStruct((self.row_capacity, height, *avals[slot].shape), avals[slot].dtype)
+            for slot in self._varying
+        ]
+        self.function = jax.jit(self._sweep_chunk)
+        self.compiled: dict[Hashable, Any] = {}
+        """What has been made of `function`, by device or by platform."""
+
+    def serves(self, trace: Trace) -> bool:
+        """Whether a trace with this kernel's fingerprint also has the data that the kernel has compiled in."""
+        return all(fingerprint.of_data([trace.consts[index]]) == digest for index, digest in self._pinned.items())
+
+    def prepare(self, seed: int, given: Sequence[Any]) -> list[Any]:
+        """The `data` of every chunk. Costly work on it alone is done here, once."""
+        root_key = np.array([0, seed], np.uint32)
+        return [root_key, *given, *(self._prepare(given) if self._prepared_apart else [])]
+
+    def argument_types(self, data: Sequence[Any], device: Any = None) -> tuple[Any, ...]:
+        """The arguments of `function`, for compiling."""
+        sharding = None if device is None else jax.sharding.SingleDeviceSharding(device)
+        arguments = (np.zeros(4, np.int32), list(data), self.row_types, self.kept_types)
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
+
+    def _types(self, slots: Sequence[int]) -> list[jax.ShapeDtypeStruct]:
+        return [jax.ShapeDtypeStruct(self._staged.avals[slot].shape, self._staged.avals[slot].dtype) for slot in slots]
+
+    def _stage_tile(self, trace: Trace, avals: Sequence[Any], is_shared: Sequence[bool]) -> Staged:
+        """Batch over seeds inside and settings outside, so that work on a setting is not batched over its seeds."""
+        count = len(trace.consts)
+
+        def run(inputs: Sequence[jax.Array], key_bits: jax.Array) -> list[jax.Array]:
+            return jax.core.eval_jaxpr(trace.jaxpr, inputs[:count], key_bits, *inputs[count:])
+
+        over_seeds = _batch(run, self.width, ([None] * len(avals), 0))
+        tile = _batch(over_seeds, self.height, ([None if flag else 0 for flag in is_shared], None))
+        inputs = [
+            jax.ShapeDtypeStruct(aval.shape if flag else (self.height, *aval.shape), aval.dtype)
+            for aval, flag in zip(avals, is_shared, strict=True)
+        ]
+        with batching.cores_managed():
+            closed = jax.make_jaxpr(tile)(inputs, jax.ShapeDtypeStruct((self.width, 2), np.uint32))
+        stages = [Stage.SWEEP if flag else Stage.SETTING for flag in is_shared]
+        return Staged(*open_jaxpr(closed), [*stages, Stage.RUN])
+
+    def _sweep_stage(self, given: Sequence[jax.Array]) -> list[jax.Array]:
+        return self._staged.run(Stage.SWEEP, dict(zip(self._given, given, strict=True)))
+
+    def _sweep_chunk(self, bounds: jax.Array, data: list[Any], rows: list[Any], kept: list[Any]) -> tuple[Any, Any]:
+        staged = self._staged
+        first_column, count, columns, resumes = bounds
+        root_key, data = jax.random.wrap_key_data(data[0], impl=KEY_IMPL), data[1:]
+        data = data if self._prepared_apart else data + self._sweep_stage(data)
+        for_sweep = dict(zip(self._given + staged.products(Stage.SWEEP), data, strict=True))
+
+        def run_row(row: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            outputs, kept = carry
+            settings = [jax.lax.dynamic_index_in_dim(table, row, keepdims=False) for table in rows]
+            known = for_sweep | dict(zip(self._varying, settings, strict=True))
+            if self._keeps:
+                fresh = (row > 0) | (resumes == 0)
+                products = kept = jax.lax.cond(fresh, lambda: staged.run(Stage.SETTING, known), lambda: kept)
+            else:
+                products = staged.run(Stage.SETTING, known)
+            known = known | dict(zip(staged.products(Stage.SETTING), products, strict=True))
+            offset = row * columns - first_column
+
+            def run_tile(column: jax.Array, outputs: list[jax.Array]) -> list[jax.Array]:
+                seeds = column * self.width + jnp.arange(self.width, dtype=np.int32)
+                keys = jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(root_key, seeds))
+                results = staged.run(Stage.RUN, known | {self._key_slot: keys})
+                return [
+                    jax.lax.dynamic_update_index_in_dim(output, result, offset + column, 0)
+                    for output, result in zip(outputs, results, strict=True)
+                ]
+
+            span = jnp.maximum(-offset, 0), jnp.minimum(count - offset, columns)
+            return jax.lax.fori_loop(*span, run_tile, outputs), kept
+
+        outputs = [jnp.zeros((self.capacity, *kind.shape), kind.dtype) for kind in self._types(staged.outputs)]
+        row_count = jax.lax.div(first_column + count + columns - 1, columns)
+        return jax.lax.fori_loop(np.int32(0), row_count, run_row, (outputs, kept))
+
+
+def find_kernel(
+    trace: Trace, shared: Sequence[bool], settings: int, seeds: int, hardware: Hardware
+) -> tuple[Kernel, Tiling, Cost]:
+    """The kernel for a group of `settings` by `seeds` runs, from the cache if an earlier group had its structure."""
+    structure = (trace.fingerprint.digest, tuple(shared))
+    cost = _costs.get(structure) or _costs.put(structure, _estimate_cost(trace, shared))
+    tiling = choose_tiling(settings, seeds, cost, hardware)
+    if trace.fingerprint.opaque:
+        return Kernel(trace, shared, tiling.height, tiling.width), tiling, cost
+    # Some of JAX's options act only when a trace is batched or lowered.
+    key = (structure, tiling.height, tiling.width, repr(jax.config.values))
+    kernel = _kernels.get(key)
+    if kernel is None or not kernel.serves(trace):
+        kernel = _kernels.put(key, Kernel(trace, shared, tiling.height, tiling.width))
+    return kernel, tiling, cost
+
+
+def _estimate_cost(trace: Trace, shared: Sequence[bool]) -> Cost:
+    stages = [Stage.RUN, *(Stage.SWEEP if flag else Stage.SETTING for flag in shared)]
+    staged = Staged(trace.jaxpr, [None] * len(trace.consts), stages)
+    # A function with a batching rule of its own decides for itself how its loop is batched.
+    lockstep = any(has_loop(eqn, skip="custom_vmap_call") for eqn in trace.jaxpr.eqns)
+    return Cost(staged.footprint(Stage.SETTING), staged.footprint(Stage.RUN), lockstep)
+
+
+def _batch(function: Callable[..., Any], size: int, axes: Any) -> Callable[..., Any]:
+    """`vmap`, except that a batch of one runs as it was written."""
+    if size > 1:
+        return jax.vmap(function, axes, axis_size=size)
+
+    def alone(*args: Any) -> Any:
+        args = jax.tree.map(lambda axis, x: x if axis is None else x[0], axes, args, is_leaf=lambda x: x is None)
+        return [jax.lax.expand_dims(result, [0]) for result in function(*args)]
+
+    return alone

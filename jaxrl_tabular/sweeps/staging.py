@@ -1,0 +1,179 @@
+"""Splits a computation by what each part depends on, so that no part runs more often than its inputs change."""
+
+import enum
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend import core
+
+# Calls whose bodies may be mixed with their caller's, and the parameter that holds the body.
+_CALLS = {
+    "jit": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "custom_vmap_call": "call",
+}
+_LOOPS = {"while", "scan"}
+# An operation on more elements than this is worth remembering rather than repeating for each chunk.
+_COSTLY_SIZE = 2**18
+
+
+class Stage(enum.IntEnum):
+    """How often a value changes."""
+
+    CONSTANT = 0
+    SWEEP = 1
+    SETTING = 2
+    RUN = 3
+
+
+class Step(NamedTuple):
+    """One operation, which reads and writes numbered slots."""
+
+    eqn: core.JaxprEqn
+    reads: list[int]
+    writes: list[int]
+    stage: Stage
+    replayed: bool
+    """Cheaper to repeat where it is used, where XLA can fold or fuse it, than to pass along."""
+
+
+def open_jaxpr(jaxpr: Any) -> tuple[core.Jaxpr, list[Any]]:
+    """A jaxpr and its constants, whether or not it came closed."""
+    return getattr(jaxpr, "jaxpr", jaxpr), list(getattr(jaxpr, "consts", ()))
+
+
+def size_in_bytes(aval: Any) -> int:
+    """The memory of a value; a token takes none."""
+    return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0
+
+
+def nested_eqns(eqn: core.JaxprEqn, skip: str | None = None) -> Iterator[core.JaxprEqn]:
+    """An operation and all those inside it, leaving out any primitive called `skip` and what that holds."""
+    if eqn.primitive.name != skip:
+        yield eqn
+        for jaxpr in core.jaxprs_in_params(eqn.params):
+            for inner in jaxpr.eqns:
+                yield from nested_eqns(inner, skip)
+
+
+def has_loop(eqn: core.JaxprEqn, skip: str | None = None) -> bool:
+    """Whether an operation is or holds a loop."""
+    return any(inner.primitive.name in _LOOPS for inner in nested_eqns(eqn, skip))
+
+
+class Staged:
+    """A jaxpr as a flat list of the steps that matter, each with its stage.
+
+    The inputs take the first slots. An environment is a dict from slot to value, and grows as stages are run.
+    """
+
+    def __init__(self, jaxpr: core.Jaxpr, consts: Sequence[Any], stages: Sequence[Stage]) -> None:
+        self.avals = [variable.aval for variable in jaxpr.invars]
+        self.stages = list(stages)
+        self.constants: dict[int, Any] = {}
+        self.steps: list[Step] = []
+        self.outputs = self._inline(jaxpr, consts, list(range(len(stages))))
+
+        self._last_use = dict.fromkeys(self.outputs, Stage.RUN)
+        live = []
+        for step in reversed(self.steps):
+            uses = [self._last_use[slot] for slot in step.writes if slot in self._last_use]
+            if uses or step.eqn.effects:
+                live.append(step)
+                for slot in step.reads:
+                    stage = max(uses) if step.replayed else step.stage
+                    self._last_use[slot] = max(stage, self._last_use.get(slot, stage))
+        self.steps = live[::-1]
+
+    def products(self, stage: Stage) -> list[int]:
+        """The slots that a stage hands on to later ones."""
+        if stage == Stage.RUN:
+            return self.outputs
+        written = (slot for step in self._own_steps(stage) for slot in step.writes)
+        return [slot for slot in written if self._last_use.get(slot, stage) > stage]
+
+    def is_costly(self, stage: Stage) -> bool:
+        """Whether a stage may take long enough that repeating it for each chunk would show."""
+        return any(
+            has_loop(step.eqn)
+            or "callback" in step.eqn.primitive.name
+            or any(math.prod(getattr(self.avals[slot], "shape", ())) > _COSTLY_SIZE for slot in step.reads)
+            for step in self._own_steps(stage)
+        )
+
+    def run(self, stage: Stage, known: dict[int, Any]) -> list[Any]:
+        """Trace one stage, given the inputs and the products of earlier stages, and return its products."""
+        env = self.constants | known
+        wanted, needed = set(self.products(stage)), []
+        for step in reversed(self.steps):
+            has_effect = step.eqn.effects and step.stage == stage
+            if has_effect or any(slot in wanted and slot not in env for slot in step.writes):
+                needed.append(step)
+                wanted.update(step.reads)
+        for eqn, reads, writes, *_ in reversed(needed):
+            with eqn.ctx.manager:
+                result = eqn.primitive.bind(*(env[slot] for slot in reads), **eqn.primitive.get_bind_params(eqn.params))
+            env.update(zip(writes, result if eqn.primitive.multiple_results else [result], strict=True))
+        return [env[slot] for slot in self.products(stage)]
+
+    def footprint(self, stage: Stage) -> int:
+        """An estimate of the most memory, in bytes, that the values of a stage take at one time."""
+        alive = {slot for slot, own in enumerate(self.stages) if own == stage and self._last_use.get(slot, 0) > stage}
+        alive.update(slot for slot in self.outputs if self.stages[slot] == stage)
+        held = peak = sum(size_in_bytes(self.avals[slot]) for slot in alive)
+        for step in reversed(self.steps):
+            if step.stage == stage:
+                born = {slot for slot in step.reads if self.stages[slot] == stage} - alive
+                alive |= born
+                held += sum(size_in_bytes(self.avals[slot]) for slot in born)
+                inner = (size_in_bytes(v.aval) for eqn in nested_eqns(step.eqn) for v in eqn.outvars)
+                peak = max(peak, held + 2 * max(inner, default=0))
+                held -= sum(size_in_bytes(self.avals[slot]) for slot in alive.intersection(step.writes))
+                alive.difference_update(step.writes)
+        return peak
+
+    def _own_steps(self, stage: Stage) -> Iterable[Step]:
+        return (step for step in self.steps if step.stage == stage and not step.replayed)
+
+    def _new_slot(self, aval: Any, stage: Stage) -> int:
+        self.avals.append(aval)
+        self.stages.append(stage)
+        return len(self.avals) - 1
+
+    def _constant(self, aval: Any, value: Any) -> int:
+        slot = self._new_slot(aval, Stage.CONSTANT)
+        self.constants[slot] = value
+        return slot
+
+    def _inline(self, jaxpr: core.Jaxpr, consts: Sequence[Any], inputs: list[int]) -> list[int]:
+        slots = dict(zip(jaxpr.invars, inputs, strict=True))
+        slots |= {var: self._constant(var.aval, value) for var, value in zip(jaxpr.constvars, consts, strict=True)}
+
+        def slot_of(atom: Any) -> int:
+            return self._constant(atom.aval, atom.val) if isinstance(atom, core.Literal) else slots[atom]
+
+        # Metadata on a call or on its outputs is a request to the compiler about that call, which must stay whole.
+        marked = {id(eqn.invars[0]) for eqn in jaxpr.eqns if eqn.primitive.name == "xla_metadata_value"}
+        for eqn in jaxpr.eqns:
+            reads = list(map(slot_of, eqn.invars))
+            if eqn.primitive.name in _CALLS and not eqn.ctx.xla_metadata and marked.isdisjoint(map(id, eqn.outvars)):
+                writes = self._inline(*open_jaxpr(eqn.params[_CALLS[eqn.primitive.name]]), reads)
+            else:
+                writes = self._add_step(eqn, reads)
+            slots.update(zip(eqn.outvars, writes, strict=True))
+        return list(map(slot_of, jaxpr.outvars))
+
+    def _add_step(self, eqn: core.JaxprEqn, reads: list[int]) -> list[int]:
+        stage = max((self.stages[slot] for slot in reads), default=Stage.CONSTANT)
+        if not all(isinstance(variable.aval, jax.core.ShapedArray) for variable in eqn.outvars):
+            stage = Stage.RUN  # Each run needs a mutable reference of its own.
+        elif stage == Stage.CONSTANT and (eqn.effects or has_loop(eqn)):
+            stage = Stage.SWEEP
+        writes = [self._new_slot(variable.aval, stage) for variable in eqn.outvars]
+        replayed = stage == Stage.CONSTANT or eqn.primitive.name == "broadcast_in_dim"
+        self.steps.append(Step(eqn, reads, writes, stage, replayed))
+        return writes
