@@ -1,0 +1,46 @@
+"""Drawing from tables of probabilities inside a kernel.
+
+A row is held as running totals in integers, so that it sums to exactly 1 and an entry of probability 0 is never drawn.
+"""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, UInt32
+
+from jaxrl_tabular._core.kernel import read
+
+# Up to this many entries, comparing with every edge at once beats bisection.
+_NARROW = 8
+
+
+def edges_of(prob: Float[Array, "*rows K"]) -> UInt32[Array, "*rows K"]:
+    """Running totals that end at exactly 2³¹; the likeliest entry absorbs the rounding."""
+    # Going through float32 makes a run the same whether or not 64 bits are enabled.
+    shares = jnp.round(jnp.asarray(prob, jnp.float32) * 2.0**31).astype(jnp.uint32)
+    running = jnp.cumsum(shares, -1, dtype=jnp.uint32)
+    likeliest = lax.argmax(shares, shares.ndim - 1, jnp.int32)[..., None]
+    from_likeliest = lax.broadcasted_iota(jnp.int32, shares.shape, shares.ndim - 1) >= likeliest
+    return jnp.where(from_likeliest, running + (jnp.uint32(2**31) - running[..., -1:]), running)
+
+
+def pick(edges: UInt32[Array, "*rows K"], row: tuple[Array, ...], bits: UInt32[Array, ""]) -> Int[Array, ""]:
+    """Draw an index from one row."""
+    width = edges.shape[-1]
+    if width > _NARROW:
+        return pick_between(edges, row, jnp.int32(0), jnp.int32(width - 1), bits)
+    index = jnp.int32(0)
+    for edge in read(edges, *row, 0, count=width - 1) if width > 1 else ():
+        index += (bits >> 1 >= edge).astype(jnp.int32)
+    return index
+
+
+def pick_between(edges: Array, row: tuple[Array, ...], first: Array, last: Array, bits: Array) -> Int[Array, ""]:
+    """Draw an index from a row whose probability all lies from `first` to `last`, by bisection."""
+
+    def halve(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        # The number of turns does not depend on the draw, so the processor predicts the loop.
+        low, count = carry
+        half = count >> 1
+        return jnp.where(bits >> 1 >= read(edges, *row, low + half - 1), low + half, low), count - half
+
+    return lax.while_loop(lambda carry: carry[1] > 1, halve, (first, last - first + 1))[0]
