@@ -25,7 +25,7 @@ class Checks:
         self.valid = valid
 
     def require(self, ok: Any, message: Callable[..., str]) -> None:
-        """Require `ok` everywhere. `message` takes the indices of the first failure, and runs only on concrete input."""
+        """Require `ok` everywhere. `message` gets the first failure's indices, and runs only on concrete input."""
         if traced(ok):
             self.valid = self.valid & ok.all()
         elif not ok.all():
@@ -46,7 +46,7 @@ class Checks:
         number = as_numbers(name, value)
         if number.shape:
             raise ValueError(
-                f"{name} must be one number, but has shape {number.shape}. For several values, use `sweep` or `jax.vmap`."
+                f"{name} must be one number, but has shape {number.shape}. For several, use `sweep` or `jax.vmap`."
             )
         return np.asarray(float(str(number))) if not traced(number) and number.dtype.kind == "f" else as_floats(number)
 
@@ -66,6 +66,15 @@ class Checks:
             lambda *at: f"{name} must hold True and False (or 1 and 0), but holds {array[at]} at {list(at)}.",
         )
         return array != 0
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    """A whole number that sets a shape."""
+    if traced(value):
+        raise TypeError(f"{name} sets the model's shape, so it cannot be traced. In a sweep, list it with `static`.")
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be an int, at least {least}, but is {value!r}.")
+    return int(value)
 
 
 def is_index(array: Any, size: int) -> Any:

@@ -9,14 +9,18 @@ from jaxtyping import ArrayLike
 from jaxrl_tabular._core.extras import require
 from jaxrl_tabular.mdp import blackjack_rules
 from jaxrl_tabular.mdp.checks import Checks, is_index
-from jaxrl_tabular.mdp.labels import Grid, Labels, Names
+from jaxrl_tabular.mdp.labels import COMPASS, MOVES, Grid, Labels, Names
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.normal_form import Tables, build
 from jaxrl_tabular.mdp.ragged import from_transitions
 
-MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 _HARMLESS_WRAPPERS = (
-    ["OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering"]
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "HumanRendering",
 )
 _PROBE_STEPS = 2000
 
@@ -118,14 +122,13 @@ def _labels(env: Any, kind: str | None) -> Labels | None:
         states = Names.product(row=range(5), column=range(5), passenger=(*places, "taxi"), destination=places)
         return Labels(states, Names.listed(("south", "north", "east", "west", "pickup", "dropoff")))
     if kind == "FrozenLakeEnv":
-        rows, actions = [b"".join(row).decode() for row in env.desc], ("left", "down", "right", "up")
+        rows, actions = [b"".join(row).decode() for row in env.desc], COMPASS[::-1]
         rows = [row.replace("#", "F") for row in rows]  # To FrozenLake an unknown letter is ice, never a wall.
     elif kind == "CliffWalkingEnv" and env.shape == (4, 12):
-        rows, actions = ["." * 12] * 3 + ["S" + "C" * 10 + "G"], ("up", "right", "down", "left")
+        rows, actions = ["." * 12] * 3 + ["S" + "C" * 10 + "G"], COMPASS
     else:
         return None
-    grid = Grid(tuple(rows), tuple(MOVES[action] for action in actions))
-    return Labels(Names.product(row=range(len(rows)), column=range(len(rows[0]))), Names.listed(actions), grid)
+    return Grid(tuple(rows), tuple(MOVES[action] for action in actions)).labels(actions)
 
 
 def _read_table(gymnasium: Any, env: Any, checks: Checks) -> tuple[Tables, np.ndarray]:

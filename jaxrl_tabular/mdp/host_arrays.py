@@ -122,5 +122,5 @@ def require_memory(size: float, what: str, remedy: str = "") -> None:
     """Refuse tables that would leave too little memory to use them."""
     if size > 0.8 * memory_limit():
         raise MemoryError(
-            f"{what} needs {in_units(size)}, more than 80% of this machine's {in_units(memory_limit())}. {remedy}".strip()
+            f"{what} needs {in_units(size)}, over 80% of this machine's {in_units(memory_limit())}. {remedy}".strip()
         )

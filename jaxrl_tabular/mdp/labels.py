@@ -12,6 +12,19 @@ from typing import Any
 
 import numpy as np
 
+MOVES = {
+    "up": (-1, 0),
+    "right": (0, 1),
+    "down": (1, 0),
+    "left": (0, -1),
+    "up-right": (-1, 1),
+    "down-right": (1, 1),
+    "down-left": (1, -1),
+    "up-left": (-1, -1),
+    "stay": (0, 0),
+}
+COMPASS = ("up", "right", "down", "left")
+
 
 def plain(value: Any) -> Any:
     """`value` in hashable Python terms, with no NumPy or JAX type and no list left in it."""
@@ -105,7 +118,7 @@ class Names(Sequence[Any]):
 
     @cached_property
     def _digest(self) -> str:
-        # JAX hashes labels on every call. Unlike a cached `hash`, this also holds in another process and tells 1 from 1.0.
+        # JAX hashes labels on every call. Unlike a cached `hash`, this holds in any process and tells 1 from 1.0.
         return hashlib.blake2b(repr((self.fields, self.axes)).encode(), digest_size=8).hexdigest()
 
     def __hash__(self) -> int:
@@ -156,6 +169,14 @@ class Grid:
     def cells(self) -> np.ndarray:
         """The (row, column) of each state, `[S, 2]`."""
         return np.argwhere(self.symbols != "#")
+
+    def labels(self, actions: Iterable[str]) -> "Labels":
+        """The labels of a model on this grid, whose states are named (row, column)."""
+        if any("#" in row for row in self.rows):
+            states = Names((tuple(zip(*self.cells.T.tolist(), strict=True)),), ("row", "column"))
+        else:
+            states = Names.product(row=range(self.shape[0]), column=range(self.shape[1]))
+        return Labels(states, Names.listed(actions), self)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -70,13 +70,13 @@ def terminal_states(checks: Checks, terminal: Any, size: int) -> Any:
     if size == 2:
         checks.require(
             given[0] == given[1],
-            lambda: f"terminal={given.tolist()} could be flags or a list of both states. Write it with True and False.",
+            lambda: f"terminal={given.tolist()} could be flags or list both states. Write True and False.",
         )
     return namespace(given).where((given <= 1).all(), given == 1, listed)
 
 
 def start_distribution(checks: Checks, start: Any, terminal: Any) -> Any:
-    """`[S]` probabilities, from a state, a distribution, flags, or a mapping of states to probabilities."""
+    """`[S]` probabilities, from a state, a distribution, flags, or `{state: probability}`."""
     (size,) = terminal.shape
     names = checks.labels and checks.labels.states
     if start is None:

@@ -1,0 +1,100 @@
+"""Random models. Draws are made in float32, so a key gives one model whatever precision is in force."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from jaxrl_tabular.mdp.checks import Checks, count
+from jaxrl_tabular.mdp.host_arrays import as_numbers, traced
+from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.mdp.normal_form import Tables, build, require_dense_memory, require_outcome_memory
+
+
+def garnet(key: PRNGKeyArray, states: int, actions: int, branching: int, *, discount: ArrayLike = 0.95) -> MDP:
+    """A Garnet problem (Archibald, McKinnon and Thomas, 1995), in sparse storage. It can be vmapped over `key`.
+
+    Each state-action pair has `branching` distinct successors, chosen uniformly. Their probabilities are distributed
+    as the gaps between uniform cuts of [0, 1], and the pair's reward is uniform on [0, 1).
+
+    Example:
+        >>> import jax
+        >>> import jaxrl_tabular as jt
+        >>> jt.problems.garnet(jax.random.key(0), 30, 4, 3).outcomes().prob.shape
+        (30, 4, 3)
+    """
+    shape = (count("states", states), count("actions", actions), count("branching", branching))
+    if branching > states:
+        raise ValueError(f"branching is {branching}, but there are only {states} states to choose successors from.")
+    require_outcome_memory(shape)
+    prob, reward, next_state = _drawn(_draw_garnet, key, shape=shape)
+    return build(Checks(), Tables(prob, reward, next_state), discount=discount)
+
+
+@functools.partial(jax.jit, static_argnames="shape")
+def _draw_garnet(key: PRNGKeyArray, shape: tuple[int, int, int]) -> tuple[Array, Array, Array]:
+    states, actions, branching = shape
+    successor_key, prob_key, reward_key = jax.random.split(key, 3)
+    if branching**2 > 16 * states:
+        # Floyd's method below takes branching² steps a row, so wide rows rank all the states instead.
+        ranks = jax.random.uniform(successor_key, (states, actions, states), jnp.float32)
+        next_state = lax.top_k(ranks, branching)[1]
+    else:
+        # Floyd's sampling: draw k comes from the first `tops[k] + 1` states, and takes the top one if it repeats.
+        tops = jnp.arange(states - branching, states, dtype=jnp.int32)
+        draws = jax.random.randint(successor_key, shape, 0, tops + 1, jnp.int32)
+
+        def settle(k: Array, chosen: Array) -> Array:
+            column = jnp.arange(branching)
+            repeats = ((chosen == chosen[..., k, None]) & (column < k)).any(-1, keepdims=True)
+            return jnp.where(repeats & (column == k), tops, chosen)
+
+        next_state = lax.fori_loop(1, branching, settle, draws)
+    weights = -jnp.log(jax.random.uniform(prob_key, shape, jnp.float32, minval=1e-30))
+    return weights / weights.sum(-1, keepdims=True), _rewards(reward_key, states, actions), next_state
+
+
+def dirichlet(
+    key: PRNGKeyArray, states: int, actions: int, *, discount: ArrayLike = 0.95, concentration: ArrayLike = 1.0
+) -> MDP:
+    """A dense model whose rows are symmetric Dirichlet draws, with rewards uniform on [0, 1).
+
+    A small `concentration` puts a row's mass on few successors. It can be vmapped over `key` and `concentration`.
+
+    Example:
+        >>> import jax
+        >>> import jaxrl_tabular as jt
+        >>> jt.problems.dirichlet(jax.random.key(0), 6, 2).P.shape
+        (6, 2, 6)
+    """
+    shape = (count("states", states), count("actions", actions), states)
+    require_dense_memory(states, actions, tables=3)
+    checks = Checks()
+    alpha = checks.scalar("concentration", concentration)
+    proper = (alpha > 0) & (alpha < float("inf"))
+    checks.require(proper, lambda: f"concentration must be positive and finite, but is {alpha}.")
+    return build(checks, Tables(*_drawn(_draw_dirichlet, key, alpha, shape=shape)), discount=discount)
+
+
+@functools.partial(jax.jit, static_argnames="shape")
+def _draw_dirichlet(key: PRNGKeyArray, alpha: Array, shape: tuple[int, int, int]) -> tuple[Array, Array]:
+    prob_key, reward_key = jax.random.split(key)
+    logs = jax.random.loggamma(prob_key, alpha.astype(jnp.float32), shape, jnp.float32)
+    return jax.nn.softmax(logs), _rewards(reward_key, *shape[:2])
+
+
+def _rewards(key: PRNGKeyArray, states: int, actions: int) -> Array:
+    return jax.random.uniform(key, (states, actions, 1), jnp.float32)
+
+
+def _drawn(draw: Any, key: Any, *args: Any, shape: tuple[int, int, int]) -> list[Any]:
+    """With a concrete key the draw is made now, even while a caller is tracing, and comes back as NumPy arrays."""
+    if isinstance(key, int):
+        raise TypeError(f"key must be a JAX random key, such as jax.random.key({key}), but is a number.")
+    if traced(key, *args):
+        return list(draw(key, *args, shape=shape))
+    with jax.core.eval_context():
+        return [as_numbers("draw", array) for array in draw(key, *args, shape=shape)]
