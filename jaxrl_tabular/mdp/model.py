@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tabular._core.struct import Struct, field
+from jaxrl_tabular.mdp.transitions import Transitions
 from jaxrl_tabular.mdp.labels import Labels
 
 
@@ -116,4 +117,8 @@ class MDP(Struct):
 
     def outcomes(self) -> Outcomes:
         """A view of the transitions as outcome lists; nothing is copied."""
+        raise NotImplementedError
+
+    def transitions(self) -> Transitions:
+        """A view of the transitions as the matrix that planners work with. Call it inside `jit`."""
         raise NotImplementedError

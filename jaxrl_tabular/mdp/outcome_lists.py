@@ -1,8 +1,24 @@
 """Outcome-list storage: K outcomes for each state-action pair."""
 
+import functools
+import operator
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxrl_tabular._core.kernel import read, repeat
+from jaxrl_tabular._core.struct import field
 from jaxrl_tabular.mdp.model import MDP, Outcomes
+from jaxrl_tabular.mdp.transitions import NO_MARK, Incoming, Transitions, in_working_float, take
+
+# XLA sums a short axis several times faster when its terms are written out, but each term takes time to compile.
+_WIDEST_WRITTEN_OUT = 32
+_MOST_WRITTEN_OUT_IN_A_KERNEL = 96
+# From this many outcomes on, a second version of a backup that does not read `terminated` repays its compilation.
+_LARGE = 1 << 20
 
 
 class OutcomeMDP(MDP):
@@ -18,3 +34,98 @@ class OutcomeMDP(MDP):
 
     def outcomes(self) -> Outcomes:
         return Outcomes(self.next_state, self.prob, self.reward, self.terminated)
+
+    def transitions(self) -> "ListedTransitions":
+        width = self.prob.shape[-1]
+        terminated = jnp.reshape(self.terminated, (-1, width))
+        return ListedTransitions(
+            next_state=jnp.reshape(self.next_state, (-1, width)),
+            prob=in_working_float(self.prob).reshape(-1, width),
+            terminated=terminated,
+            any_terminated=terminated.any(),
+            num_states=self.num_states,
+        )
+
+
+class ListedTransitions(Transitions):
+    """Rows of K outcomes. Those that are `terminated` do not count."""
+
+    next_state: Int[Array, "N K"]
+    prob: Float[Array, "N K"]
+    terminated: Bool[Array, "N K"] | None
+    any_terminated: Bool[Array, ""]
+    num_states: int = field(static=True)
+
+    @property
+    def width(self) -> int:
+        return self.prob.shape[1]
+
+    def _going_on(self) -> Float[Array, "N K"]:
+        return self.prob if self.terminated is None else jnp.where(self.terminated, 0, self.prob)
+
+    def expect(self, v: Float[Array, "S"]) -> Float[Array, "N"]:
+        def weighted_sum(prob: Array) -> Array:
+            if self.width > _WIDEST_WRITTEN_OUT:
+                return (prob * take(v, self.next_state)).sum(1)
+            terms = (prob[:, k] * take(v, self.next_state[:, k]) for k in range(self.width))
+            return functools.reduce(operator.add, terms)
+
+        if self.terminated is None or self.prob.size < _LARGE:
+            return weighted_sum(self._going_on())
+        return lax.cond(self.any_terminated, lambda: weighted_sum(self._going_on()), lambda: weighted_sum(self.prob))
+
+    def expect_rows(self, v: Float[Array, "S"], first: Int[Array, ""], count: int) -> list[Float[Array, ""]]:
+        def terms(k: Array | int) -> list[Array]:
+            found = []
+            for row in (first + i for i in range(count)):
+                term = read(self.prob, row, k) * read(v, read(self.next_state, row, k))
+                found.append(term if self.terminated is None else jnp.where(read(self.terminated, row, k), 0, term))
+            return found
+
+        if count * self.width <= _MOST_WRITTEN_OUT_IN_A_KERNEL:
+            return [functools.reduce(operator.add, row) for row in zip(*map(terms, range(self.width)), strict=True)]
+        zeros = [jnp.zeros((), v.dtype)] * count
+        return repeat(self.width, lambda k, sums: jax.tree.map(operator.add, sums, terms(k)), zeros)
+
+    def push(self, weights: Float[Array, "N"]) -> Float[Array, "S"]:
+        arrivals = jnp.zeros(self.num_states, weights.dtype).at[self.next_state]
+        return arrivals.add(weights[:, None] * self._going_on(), mode="promise_in_bounds")
+
+    def can_end(self) -> Bool[Array, ""]:
+        return self.any_terminated
+
+    def ending(self) -> Float[Array, "N"]:
+        return (self.prob - self._going_on()).sum(1)
+
+    def select(self, rows: Int[Array, "S"]) -> Self:
+        return self.replace(
+            next_state=take(self.next_state, rows),
+            prob=take(self.prob, rows),
+            terminated=None if self.terminated is None else take(self.terminated, rows),
+        )
+
+    def mix(self, weights: Float[Array, "S A"]) -> Self:
+        states = self.num_states
+        return self.replace(
+            next_state=self.next_state.reshape(states, -1),
+            prob=(self.prob * weights.reshape(-1, 1)).reshape(states, -1),
+            terminated=None if self.terminated is None else self.terminated.reshape(states, -1),
+        )
+
+    def scaled(self, factor: Float[Array, "N"]) -> Self:
+        return self.replace(prob=(self._going_on() * factor[:, None]).astype(factor.dtype), terminated=None)
+
+    def largest_successor(self, marks: Int[Array, "S"]) -> Int[Array, "N"]:
+        return jnp.where(self._going_on() > 0, take(marks, self.next_state), NO_MARK).max(1)
+
+    def largest_predecessor(self, marks: Int[Array, "N"]) -> Int[Array, "S"]:
+        arrivals = jnp.full(self.num_states, NO_MARK, marks.dtype).at[self.next_state]
+        return arrivals.max(jnp.where(self._going_on() > 0, marks[:, None], NO_MARK), mode="promise_in_bounds")
+
+    def incoming(self) -> Incoming:
+        prob = self._going_on().ravel()
+        # What cannot happen is sorted past the last state, where nothing looks.
+        target = jnp.where(prob > 0, self.next_state.ravel(), self.num_states)
+        target, order = lax.sort((target, jnp.arange(prob.size, dtype=jnp.int32)), num_keys=2)
+        first = jnp.searchsorted(target, jnp.arange(self.num_states + 1, dtype=target.dtype))
+        return Incoming(first.astype(jnp.int32), order // self.width, take(prob, order))

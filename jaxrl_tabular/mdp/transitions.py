@@ -1,0 +1,89 @@
+"""The operations that planners need from a storage, so that none of them asks which it has."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrl_tabular._core.precision import working_float
+from jaxrl_tabular._core.struct import Struct
+
+
+class Incoming(NamedTuple):
+    """The transitions sorted by successor, then by row: those into state s are entries `first[s]` to `first[s + 1]`."""
+
+    first: Int[Array, "S+1"]
+    row: Int[Array, "E"]
+    prob: Float[Array, "E"]
+
+
+class Transitions(Struct):
+    """A matrix with a row for each state-action pair, `s * A + a`, and a column for each state.
+
+    It holds the probability of moving there *and going on*, so a row falls short of 1 by the chance that the episode
+    ends. Following a policy gives another such matrix, with one row for each state.
+    """
+
+    @property
+    def width(self) -> int:
+        """The number of terms in a row."""
+        raise NotImplementedError
+
+    def expect(self, v: Float[Array, "S"]) -> Float[Array, "N"]:
+        """The matrix times `v`: each row's expected next value."""
+        raise NotImplementedError
+
+    def expect_rows(self, v: Float[Array, "S"], first: Int[Array, ""], count: int) -> list[Float[Array, ""]]:
+        """`count` entries of `expect(v)`, for use in a kernel. `v` must be 0 in terminal states."""
+        raise NotImplementedError
+
+    def push(self, weights: Float[Array, "N"]) -> Float[Array, "S"]:
+        """`weights` times the matrix: where their mass is one step later."""
+        raise NotImplementedError
+
+    def can_end(self) -> Bool[Array, ""]:
+        """False only if no row ever ends the episode."""
+        raise NotImplementedError
+
+    def ending(self) -> Float[Array, "N"]:
+        """The probability that the episode ends, which is exactly 0 where it cannot."""
+        raise NotImplementedError
+
+    def select(self, rows: Int[Array, "S"]) -> Self:
+        """One row for each state."""
+        raise NotImplementedError
+
+    def mix(self, weights: Float[Array, "S A"]) -> Self:
+        """The weighted sum of each state's rows."""
+        raise NotImplementedError
+
+    def scaled(self, factor: Float[Array, "N"]) -> Self:
+        """Each row times its factor, in the form in which `expect` is fastest. It forgets which outcomes ended."""
+        raise NotImplementedError
+
+    def largest_successor(self, marks: Int[Array, "S"]) -> Int[Array, "N"]:
+        """The largest mark among the states that each row can lead to; the lowest integer if there is none."""
+        raise NotImplementedError
+
+    def largest_predecessor(self, marks: Int[Array, "N"]) -> Int[Array, "S"]:
+        """The largest mark among the rows that can lead to each state; the lowest integer if there is none."""
+        raise NotImplementedError
+
+    def incoming(self) -> Incoming:
+        """The transposed matrix, for use in a kernel."""
+        raise NotImplementedError
+
+
+NO_MARK = jnp.iinfo(jnp.int32).min
+
+
+def take(table: Array, index: Int[Array, "..."]) -> Array:
+    """`table[index]` without the arithmetic that handles indices out of range."""
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def in_working_float(prob: Float[Array, "*rows K"]) -> Float[Array, "*rows K"]:
+    """Widen probabilities, removing the rounding of a narrower float from their sums."""
+    given = jnp.asarray(prob)
+    wide = given.astype(working_float())
+    return wide if given.dtype == wide.dtype else wide / wide.sum(-1, keepdims=True)

@@ -1,0 +1,112 @@
+"""The way into every planner: compilation, batching, precision, derivatives, history and errors."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxrl_tabular._core.batching import one_at_a_time
+from jaxrl_tabular._core.precision import call_in_float64, is_traced
+from jaxrl_tabular._core.status import ConvergenceError
+from jaxrl_tabular.mdp.checks import Checks
+from jaxrl_tabular.mdp.host_arrays import require_memory
+from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.planning import arguments
+from jaxrl_tabular.planning.derivatives import as_values_of
+from jaxrl_tabular.planning.solution import Solution
+from jaxrl_tabular.planning.stopping import Fault, Finding, Stopping
+
+HistoryKind = Literal["errors", "values"] | bool | None
+Method = Callable[..., tuple[Any, Finding]]
+
+_FAULTS = {
+    Fault.NEVER_ENDS: (
+        "The values are unbounded or undefined at discount 1: from {place} the episode never ends, and the rewards "
+        "never stop. Use a discount below 1, mark the states that end an episode, or call `solve_average_reward`."
+    ),
+    Fault.ENDLESS_REWARD: (
+        "The values are unbounded at discount 1: from {place} a policy can collect reward for ever on a cycle that "
+        "never ends. Use a discount below 1, or call `solve_average_reward`."
+    ),
+    Fault.NEUTRAL_CYCLE: (
+        "The values cannot be certified at discount 1: from {place} a policy can stay for ever on a cycle whose rewards "
+        "cancel to within rounding, so their sum need not have a limit. Use a discount below 1."
+    ),
+    Fault.SEVERAL_GAINS: (
+        "The best average reward depends on the state: from {place} it is lower than from some others, which cannot "
+        "be reached from there. Solve each closed part of the model alone, or use `solve` with a discount below 1."
+    ),
+}
+
+
+def compiled(method: Method) -> Method:
+    """Compile `method(mdp, stopping, ...)`, which is written for one model and is not differentiated."""
+    return jax.jit(functools.wraps(method)(lambda *args: one_at_a_time(method)(*lax.stop_gradient(args))))
+
+
+def planner(method: Method, follows_input: bool = False) -> Method:
+    """Compile a method that returns a `Solution`, and give its values their derivatives.
+
+    They are the values of the solution's policy, or with `follows_input` of the policy that is the first input.
+    """
+
+    @functools.wraps(method)
+    def differentiable(mdp: MDP, stopping: Stopping, *inputs: Any) -> tuple[Solution, Finding]:
+        solution, finding = one_at_a_time(method)(*lax.stop_gradient((mdp, stopping, *inputs)))
+        policy = inputs[0] if follows_input else solution.policy
+        # An iterate that was cut short is no fixed point, so the implicit derivative would not be its own.
+        trusted = solution.converged | (~stopping.capped & jnp.isfinite(solution.error_bound))
+        v, q = as_values_of(mdp, policy, jnp.zeros_like(solution.v), (solution.v, solution.q), trusted)
+        return solution.replace(v=v, q=q), finding
+
+    return jax.jit(differentiable)
+
+
+def plan(
+    method: Method, checks: Checks, mdp: MDP, *inputs: Any, tol: Any, max_iterations: Any, history: HistoryKind = None
+) -> Any:
+    """Call a compiled method. A plain call that does not converge raises, unless it set `max_iterations`."""
+    if history not in (None, False, True, "errors", "values"):
+        raise ValueError(f"history must be 'errors', 'values' or None, but is {history!r}.")
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, verbatim=bool(history))
+    mdp = mdp.unlabelled()
+
+    def run(records: int) -> Any:
+        limits = stopping
+        if records:
+            limits = stopping.replace(records=records, records_values=history == "values")
+            width = 2 + mdp.num_states * limits.records_values
+            require_memory(8 * records * width, "The history", "Set a lower max_iterations, or history='errors'.")
+        return call_in_float64(method, mdp, limits, *inputs)
+
+    if is_traced(mdp, stopping, inputs):
+        if history and max_iterations is None:
+            raise ValueError("Under a transform, a history needs max_iterations, which sets its length.")
+        return run(arguments.size(checks, "max_iterations", max_iterations, 1) if history else 0)[0]
+    result, finding = run(0)
+    if max_iterations is None and not result.converged:
+        raise ConvergenceError(_explanation(checks, result, finding, tol))
+    if history:
+        # The first run says how long the history must be. Rounding that up lets calls share a compilation.
+        result, _ = run(max(256, 1 << int(result.iterations + 16).bit_length()))
+        used = ~np.isnan(result.history.backups)
+        result = result.replace(history=jax.tree.map(lambda table: table[used], result.history))
+    return result
+
+
+def _explanation(checks: Checks, result: Any, finding: Finding, tol: Any) -> str:
+    if finding.fault:
+        return _FAULTS[Fault(int(finding.fault))].format(place=checks.place(int(finding.state)))
+    wanted = "the default tol, 1e-6 of the largest value" if tol is None else f"tol = {tol}"
+    reached = f"The error bound is {result.error_bound:.3g} after {result.iterations} iterations, short of {wanted}"
+    remedy = "Give a larger tol, or set max_iterations to get the last iterate back."
+    if result.iterations >= arguments.DEFAULT_MAX_ITERATIONS:
+        return f"{reached}: this method is too slow for this model, or the values are unbounded. Try `solve`. {remedy}"
+    return (
+        f"{reached}, and float64 rounding allows no better: tol is too small for values of this size, the horizon is "
+        f"too long, or the values overflow. {remedy}"
+    )

@@ -1,0 +1,71 @@
+"""Exact values for traced code that cannot raise or ask for 64 bits, such as the metrics of a learning run."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxrl_tabular._core.batching import one_at_a_time
+from jaxrl_tabular._core.precision import is_traced
+from jaxrl_tabular.mdp.checks import Checks
+from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.planning import arguments
+from jaxrl_tabular.planning.graph import ending, leading_to
+from jaxrl_tabular.planning.linear import reduce_residual, solve_linear
+from jaxrl_tabular.planning.policy_improvement import _solve
+from jaxrl_tabular.planning.problem import Policy, Problem, epsilon, largest
+from jaxrl_tabular.planning.solution import Solution
+
+
+def optimal_solution(mdp: MDP) -> Solution:
+    """`solve` in the precision at hand. Its values are NaN if any of them is unbounded."""
+    stopping = arguments.stopping_for(Checks(valid=mdp.is_valid()), mdp, None, None)
+    return _solve(mdp.unlabelled(), stopping, None)[0]
+
+
+def policy_values(mdp: MDP, policy: Policy) -> Float[Array, "S"]:
+    """The values of allowed actions `[S]` or probabilities `[S, A]`, which are not checked.
+
+    At discount 1 a state from which the policy may collect rewards for ever gets `-inf` or `inf`, or NaN if its total
+    has no sign.
+    """
+    near_one = is_traced(mdp.discount) or bool(mdp.discount == 1)
+    return _policy_values(mdp.unlabelled(), policy, near_one)
+
+
+@jax.jit(static_argnums=2)
+def _policy_values(mdp: MDP, policy: Policy, near_one: bool) -> Float[Array, "S"]:
+    def evaluate(problem: Problem, policy: Policy) -> Array:
+        chain = problem.following(policy)
+        solved, rest = jnp.ones(chain.num_states, bool), jnp.zeros_like(chain.reward[:, 0])
+        if near_one:
+            solved, rest = lax.cond(chain.discount == 1, lambda: _classify(chain), lambda: (solved, rest))
+        moves = chain.transitions.scaled(jnp.where(solved, chain.discount, 0))
+        return jnp.where(solved, solve_linear(moves.expect, jnp.where(solved, chain.reward[:, 0], 0)), rest)
+
+    problem = Problem.of(mdp)
+    policy = policy.astype(jnp.int32 if policy.ndim == 1 else problem.reward.dtype)
+    problem = problem.replace(discount=jnp.where(mdp.is_valid(), problem.discount, jnp.nan))
+    return one_at_a_time(evaluate)(*lax.stop_gradient((problem, policy))) + 0 * problem.discount
+
+
+def _classify(chain: Problem) -> tuple[Bool[Array, "S"], Float[Array, "S"]]:
+    """The states whose undiscounted values the linear equations give, and the values of the others."""
+    reward = chain.reward[:, 0]
+    silent = ~leading_to(chain, reward != 0)
+    trapped = ~leading_to(chain, silent | (ending(chain)[:, 0] > 0))
+
+    def long_run_reward() -> Array:
+        # Averaging each step with standing still removes periods and keeps the limit.
+        moves = chain.transitions.scaled(trapped.astype(reward.dtype))
+        start = jnp.where(trapped, reward, 0)
+        noise = epsilon() * largest(start)
+        drift = (moves.expect(start) - start) / 2
+        gain = start + reduce_residual(lambda x: (x + moves.expect(x)) / 2, drift, 8 * noise, 100_000)[0]
+        return jnp.where(jnp.abs(gain) > epsilon() ** -0.4 * noise, gain, 0)
+
+    mixed = (trapped & (reward > 0)).any() & (trapped & (reward < 0)).any()
+    gain = lax.cond(mixed, long_run_reward, lambda: jnp.where(trapped, reward, 0))
+    doomed, rising, falling = lax.map(lambda states: leading_to(chain, states), jnp.stack([trapped, gain > 0, gain < 0]))
+    infinity = jnp.where(rising == falling, jnp.nan, jnp.where(rising, jnp.inf, -jnp.inf))
+    return ~doomed & ~silent, jnp.where(doomed, infinity, 0).astype(reward.dtype)

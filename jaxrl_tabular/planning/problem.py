@@ -1,0 +1,184 @@
+"""A model in the form that planners work with: its backups, and how much rounding they can hold."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrl_tabular._core.precision import working_float
+from jaxrl_tabular._core.struct import Struct, field
+from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.mdp.transitions import Transitions, take
+
+Policy = Int[Array, "S"] | Float[Array, "S A"]
+
+
+def epsilon() -> float:
+    """The gap between 1 and the next working float: twice the relative error of one operation."""
+    return float(jnp.finfo(working_float()).eps)
+
+
+def extremes(*arrays: Float[Array, "S"]) -> list[tuple[Array, Array]]:
+    """The least and the greatest entry of each array, in one pass."""
+    infinity = jnp.asarray(jnp.inf, arrays[0].dtype)
+    found = lax.reduce(
+        tuple(array for array in arrays for _ in range(2)),
+        (infinity, -infinity) * len(arrays),
+        lambda a, b: tuple((lax.max if i % 2 else lax.min)(x, y) for i, (x, y) in enumerate(zip(a, b, strict=True))),
+        (0,),
+    )
+    return list(zip(found[::2], found[1::2], strict=True))
+
+
+def largest(array: Array) -> Float[Array, ""]:
+    """The max norm."""
+    return jnp.abs(array).max()
+
+
+def best_actions(q: Float[Array, "S A"]) -> tuple[Float[Array, "S"], Int[Array, "S"]]:
+    """Each state's greatest entry, and the first action that has it."""
+    action = lax.argmax(q, 1, jnp.int32)
+    return take(q.ravel(), rows_of(action, q.shape[1])), action
+
+
+def rows_of(actions: Int[Array, "S"], num_actions: int) -> Int[Array, "S"]:
+    """The row of `Transitions` that each state's action has."""
+    return jnp.arange(len(actions), dtype=jnp.int32) * num_actions + actions
+
+
+def average(q: Float[Array, "S A"], policy: Policy) -> Float[Array, "S"]:
+    """Σ π(a|s) q(s, a), in which an unavailable action counts for nothing."""
+    if policy.ndim == 1:
+        return take(q.ravel(), rows_of(policy, q.shape[1]))
+    return (policy * jnp.where(jnp.isneginf(q) & (policy == 0), 0, q)).sum(1)
+
+
+class Change(NamedTuple):
+    """What one backup of all states says about the distance to its fixed point."""
+
+    residual: Float[Array, ""]  # The largest change, after taking out the common part that `shift` accounts for.
+    shift: Float[Array, ""]  # Add this to the new values; `bound` is about the sum.
+    bound: Float[Array, ""]
+    rounding: Float[Array, ""]  # The most that rounding can have moved a new value.
+    scale: Float[Array, ""]  # The largest value, after the shift.
+    grain: Float[Array, ""]  # A change this small is lost among the last digits of the values.
+
+
+class Problem(Struct):
+    """Expected rewards and transitions, as JAX arrays of the working float. Make one with `Problem.of` inside `jit`.
+
+    Attributes:
+        reward: Expected rewards, with `-inf` for unavailable actions.
+        can_end: False only if rows sum to 1, so that adding c to all values adds γc to all backups.
+        terms: The most terms that were or will be summed to make one backup.
+        summed: The largest Σ p |r| behind an expected reward, or 0 if rewards were given as such.
+        cancelled: The most by which such a sum exceeds |Σ p r|.
+    """
+
+    transitions: Transitions
+    reward: Float[Array, "S A"]
+    discount: Float[Array, ""]
+    can_end: Bool[Array, ""]
+    terms: int = field(static=True)
+    summed: Float[Array, ""]
+    cancelled: Float[Array, ""]
+
+    @staticmethod
+    def of(mdp: MDP) -> "Problem":
+        """Prepare `mdp`. No table of transitions is copied."""
+        transitions, dtype = mdp.transitions(), working_float()
+        discount, zero = jnp.asarray(mdp.discount, dtype), jnp.zeros((), dtype)
+        _, prob, reward, _ = mdp.outcomes()
+        reward = jnp.asarray(reward, dtype)
+        can_end = transitions.can_end() | (discount == 1)
+        problem = Problem(transitions, reward[..., 0], discount, can_end, transitions.width, zero, zero)
+        if reward.shape[-1] > 1:
+            problem = problem._with_mean_reward(jnp.asarray(prob, dtype) * reward)
+        return problem.replace(reward=jnp.where(mdp.action_mask, problem.reward, -jnp.inf))
+
+    def _with_mean_reward(self, terms: Float[Array, "S A K"]) -> "Problem":
+        zero = jnp.zeros((), terms.dtype)
+        mean, gross = terms.sum(-1), lax.stop_gradient(jnp.abs(terms).sum(-1))
+        # A fair bet must pay exactly 0, because at discount 1 the sign of what a cycle pays decides everything.
+        residue = jnp.where(jnp.abs(mean) <= terms.shape[-1] * epsilon() / 2 * gross, mean, zero)
+        return self.replace(
+            reward=mean - lax.stop_gradient(residue),
+            summed=self.summed + gross.max(),
+            cancelled=self.cancelled + lax.stop_gradient(gross - jnp.abs(mean)).max(),
+        )
+
+    @property
+    def num_states(self) -> int:
+        return self.reward.shape[0]
+
+    @property
+    def num_actions(self) -> int:
+        return self.reward.shape[1]
+
+    @property
+    def allowed(self) -> Bool[Array, "S A"]:
+        return self.reward > -jnp.inf
+
+    @property
+    def horizon(self) -> Float[Array, ""]:
+        """1 / (1 − γ), rounded up by enough to cover the rounding of γ itself; `inf` at discount 1."""
+        return (1 + 4 * epsilon()) / jnp.maximum(1 - self.discount - epsilon(), 0)
+
+    def following(self, policy: Policy) -> "Problem":
+        """The problem whose only action is to follow `policy`."""
+        if policy.ndim == 1:
+            rows = rows_of(policy, self.num_actions)
+            return self.replace(transitions=self.transitions.select(rows), reward=average(self.reward, policy)[:, None])
+        chain = self.replace(transitions=self.transitions.mix(policy))
+        chain = chain._with_mean_reward((policy * jnp.where(self.allowed, self.reward, 0))[:, None])
+        return chain.replace(terms=chain.transitions.width + 2 * self.num_actions)
+
+    def expect(self, v: Float[Array, "S"]) -> Float[Array, "S A"]:
+        """Σ P(s, a, s') v(s') over the outcomes that do not end the episode."""
+        return self.transitions.expect(v).reshape(self.reward.shape)
+
+    def action_values(self, v: Float[Array, "S"]) -> Float[Array, "S A"]:
+        """R + γ P v."""
+        return self.reward + self.discount * self.expect(v)
+
+    def back_up(self, v: Float[Array, "S"]) -> tuple[Float[Array, "S A"], Float[Array, ""]]:
+        """`action_values` with less rounding, and the largest number that went into its sums.
+
+        Values tend to be large and alike, so where rows sum to 1 their common part is kept out of the sums.
+        """
+        [(low, high)] = extremes(v)
+        centre = jnp.where(self.can_end, 0, (low + high) / 2)
+        q = self.reward + self.discount * (self.expect(v - centre) + centre)
+        return q, jnp.maximum(high - centre, centre - low)
+
+    def back_up_state(self, v: Float[Array, "S"], state: Int[Array, ""]) -> list[Float[Array, ""]]:
+        """The action values of one state, for use in a kernel."""
+        ahead = self.transitions.expect_rows(v, state * self.num_actions, self.num_actions)
+        reward = lax.dynamic_index_in_dim(self.reward, state, keepdims=False, allow_negative_indices=False)
+        return [reward[action] + self.discount * value for action, value in enumerate(ahead)]
+
+    def rounding(self, size: Float[Array, ""], spread: Float[Array, ""]) -> Float[Array, ""]:
+        """The most by which a best action's computed value can miss its exact one, in the model as it was given.
+
+        `size` bounds the values before and after, and `spread` the numbers that were summed. Worse actions can miss by
+        more, but only by a tiny fraction of how much worse they are.
+        """
+        rewards = jnp.minimum(self.summed, self.cancelled + 2 * size)
+        return epsilon() * ((self.terms + 8) * (spread + rewards) + 3 * size)
+
+    def change(self, old: Float[Array, "S"], new: Float[Array, "S"], spread: Array, extrapolate: Any) -> Change:
+        """Bound the error of `new`, the backup of `old`.
+
+        The fixed point lies between new + γ/(1−γ) min(new − old) and the same with max (MacQueen's bounds), if rows
+        sum to 1. With `extrapolate`, the bound is about the middle of that range.
+        """
+        (fall, rise), (low, high) = extremes(new - old, new)
+        common = jnp.where(extrapolate & ~self.can_end, (fall + rise) / 2, 0)
+        shift = jnp.where(common == 0, 0, common * self.discount / (1 - self.discount))
+        residual = jnp.maximum(rise - common, common - fall)
+        size = functools.reduce(jnp.maximum, [high, -low, high - fall, rise - low])
+        rounding = self.rounding(size + jnp.abs(shift), spread)
+        bound = jnp.where(self.horizon < jnp.inf, (self.discount * residual + rounding) * self.horizon, jnp.inf)
+        return Change(residual, shift, bound, rounding, jnp.maximum(high + shift, -low - shift), epsilon() * size)

@@ -1,0 +1,120 @@
+"""The synchronous methods that need no exact evaluation: value iteration and modified policy iteration."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array
+
+from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.planning import arguments
+from jaxrl_tabular.planning.entry import HistoryKind, plan, planner
+from jaxrl_tabular.planning.problem import Problem, best_actions
+from jaxrl_tabular.planning.solution import Solution
+from jaxrl_tabular.planning.stopping import Estimate, Finding, Stopping
+from jaxrl_tabular.planning.textbook import Yardstick, contracted, run_textbook
+
+
+def value_iteration(
+    mdp: MDP,
+    *,
+    tol: ArrayLike | None = None,
+    max_iterations: ArrayLike | None = None,
+    initial: Any = 0.0,
+    history: HistoryKind = None,
+) -> Solution:
+    """Repeat the optimality backup on all states at once: v ← max over a of R + γ P v.
+
+    With `max_iterations` or `history`, the values are exactly those iterates. Otherwise, on a model that never ends,
+    the iteration stops as soon as its changes are nearly the same in all states, and adds what their common part
+    would sum to, which can save most of the iterations.
+
+    Args:
+        mdp: The model.
+        tol: The largest error allowed in `v`. The default is 1e-6 of the largest value.
+        max_iterations: Return after this many backups, whether or not they have converged.
+        initial: The values to start from: one number, or `[S]`.
+        history: "errors" to record each iteration's bound, or "values" to record its values too.
+
+    Example:
+        >>> import jaxrl_tabular as jt
+        >>> mdp = jt.from_arrays([[[1]]], [[1]], discount=0.5)
+        >>> jt.value_iteration(mdp).v
+        array([2.])
+        >>> jt.value_iteration(mdp, max_iterations=3, history="values").history.v.ravel()
+        array([1.  , 1.5 , 1.75])
+    """
+    checks = arguments.checks_for(mdp)
+    v = arguments.state_values(checks, mdp, "initial", initial)
+    return plan(_value_iteration, checks, mdp, v, tol=tol, max_iterations=max_iterations, history=history)
+
+
+def modified_policy_iteration(
+    mdp: MDP,
+    *,
+    evaluation_sweeps: ArrayLike = 20,
+    tol: ArrayLike | None = None,
+    max_iterations: ArrayLike | None = None,
+    initial: Any = 0.0,
+    history: HistoryKind = None,
+) -> Solution:
+    """Value iteration with cheap sweeps of the greedy policy between its backups.
+
+    An iteration is `evaluation_sweeps` expectation backups of the last greedy policy (none in the first), then one
+    optimality backup. With no sweeps it is `value_iteration`, and it stops in the same way.
+
+    Args:
+        mdp: The model.
+        evaluation_sweeps: The number of expectation backups between two optimality backups.
+        tol: The largest error allowed in `v`. The default is 1e-6 of the largest value.
+        max_iterations: Return after this many optimality backups, whether or not they have converged.
+        initial: The values to start from: one number, or `[S]`.
+        history: "errors" to record each iteration's bound, or "values" to record its values too.
+
+    Example:
+        >>> import jaxrl_tabular as jt
+        >>> mdp = jt.from_arrays([[[0.75, 0.25]], [[0.25, 0.75]]], [[1], [0]], discount=0.99)
+        >>> jt.modified_policy_iteration(mdp, evaluation_sweeps=5).v.round(2)
+        array([50.99, 49.01])
+    """
+    checks = arguments.checks_for(mdp)
+    v = arguments.state_values(checks, mdp, "initial", initial)
+    sweeps = arguments.count(checks, "evaluation_sweeps", evaluation_sweeps, 0)
+    return plan(_modified, checks, mdp, v, sweeps, tol=tol, max_iterations=max_iterations, history=history)
+
+
+def iterate_backups(problem: Problem, stopping: Stopping, v: Array) -> tuple[Solution, Finding]:
+    """Value iteration on a prepared problem."""
+
+    def step(_: None, estimate: Estimate) -> tuple[None, Estimate]:
+        q, spread = problem.back_up(estimate.v)
+        v = best_actions(q)[0]
+        change = problem.change(estimate.v, v, spread, ~stopping.verbatim)
+        return None, contracted(problem, estimate, estimate.advanced(problem, v, change, problem.num_states))
+
+    return run_textbook(problem, stopping, step, None, v, Yardstick.of(problem, stopping))[1:]
+
+
+@planner
+def _value_iteration(mdp: MDP, stopping: Stopping, v: Array) -> tuple[Solution, Finding]:
+    return iterate_backups(Problem.of(mdp), stopping, v)
+
+
+@planner
+def _modified(mdp: MDP, stopping: Stopping, v: Array, evaluation_sweeps: Array) -> tuple[Solution, Finding]:
+    problem = Problem.of(mdp)
+
+    def step(carry: tuple[Array, Array], estimate: Estimate) -> tuple[tuple[Array, Array], Estimate]:
+        policy, gain = carry
+        chain = problem.following(policy).transitions.scaled(jnp.full_like(gain, problem.discount))
+        sweeps = jnp.where(estimate.iterations == 0, 0, evaluation_sweeps)
+        # Summing what the sweeps add, apart from the values, keeps small changes from being rounded away.
+        v = estimate.v + lax.fori_loop(0, sweeps, lambda _, added: chain.expect(gain + added), jnp.zeros_like(gain))
+        q, spread = problem.back_up(v)
+        best, policy = best_actions(q)
+        change = problem.change(v, best, spread, ~stopping.verbatim)
+        return (policy, best - v), estimate.advanced(problem, best, change, (sweeps + 1.0) * problem.num_states)
+
+    carry = jnp.zeros(len(v), jnp.int32), jnp.zeros_like(v)
+    return run_textbook(problem, stopping, step, carry, v, Yardstick.of(problem, stopping))[1:]
