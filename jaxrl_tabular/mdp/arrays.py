@@ -6,11 +6,13 @@ from typing import Any
 from jaxtyping import ArrayLike
 
 from jaxrl_tabular.mdp.checks import Checks
-from jaxrl_tabular.mdp.host_arrays import as_numbers, namespace
+from jaxrl_tabular.mdp.host_arrays import as_numbers
 from jaxrl_tabular.mdp.labels import labels_from
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.normal_form import Tables, build
-from jaxrl_tabular.mdp.settings import per_pair
+from jaxrl_tabular.mdp.ragged import MAX_PADDING
+from jaxrl_tabular.mdp.settings import per_outcome
+from jaxrl_tabular.mdp.sparse import holds_sparse, sparse_tables
 
 
 def from_arrays(
@@ -26,6 +28,7 @@ def from_arrays(
     states: Iterable[Any] | None = None,
     actions: Iterable[Any] | None = None,
     action_first: bool = False,
+    max_padding: float = MAX_PADDING,
 ) -> MDP:
     """Build a model from transition probabilities and rewards.
 
@@ -46,6 +49,8 @@ def from_arrays(
         states: A name for each state. `start` and `terminal` may then use the names.
         actions: A name for each action.
         action_first: `P`, and `R` if it has three axes, are `[A, S, S]`, as in pymdptoolbox.
+        max_padding: Sparse rows are padded to the widest. A large model that this would grow by a greater factor is
+            refused.
 
     Example:
         >>> import jaxrl_tabular as jt
@@ -55,7 +60,8 @@ def from_arrays(
         (2, 2, [1.0, 0.0])
     """
     checks = Checks(labels_from(states, actions))
-    tables = dense_tables(P, R, action_first)
+    sparse = holds_sparse(P)
+    tables = sparse_tables(checks, P, R, action_first, max_padding) if sparse else dense_tables(P, R, action_first)
     return build(
         checks,
         tables,
@@ -70,6 +76,8 @@ def from_arrays(
 
 def dense_tables(P: Any, R: Any, action_first: bool = False) -> Tables:
     """Check the shapes of dense arrays."""
+    if isinstance(R, list | tuple) and holds_sparse(R):
+        raise ValueError("R is a list of sparse matrices, but P is not. Give both in the same form.")
     prob, reward = as_numbers("P", P), as_numbers("R", R)
     shape = prob.shape
     if action_first:
@@ -95,16 +103,6 @@ def _other_layout(shape: tuple[int, ...], action_first: bool) -> str:
     if len(shape) == 3 and shape[0] == shape[1] and not action_first:
         return " It looks like [S, S, A]: pass P.transpose(0, 2, 1)."
     return ""
-
-
-def per_outcome(name: str, array: Any, shape: tuple[int, int, int]) -> Any:
-    """`[S, A, K]`, or `[S, A, 1]` from anything that does not depend on the outcome."""
-    if array.ndim < 3:
-        return per_pair(name, array, shape[:2])[..., None]
-    if array.ndim > 3 or any(given not in (1, size) for given, size in zip(array.shape, shape, strict=True)):
-        swapped = " Its first two axes look swapped." if array.shape[:2] == shape[1::-1] != shape[:2] else ""
-        raise ValueError(f"{name} has shape {array.shape}, but must be {shape[:2]} or {shape}.{swapped}")
-    return namespace(array).broadcast_to(array, (*shape[:2], array.shape[2]))
 
 
 def from_outcomes(

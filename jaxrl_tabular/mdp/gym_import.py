@@ -56,6 +56,13 @@ def from_gymnasium(env_or_id: Any, *, discount: ArrayLike, start: Any = None, **
     if options:
         raise TypeError(f"{', '.join(options)} can be given only with an id; this environment is already made.")
     env, limit = _unwrap(gymnasium, env_or_id)
+    from jaxrl_tabular.mdp.gym_env import TabularEnv
+
+    if type(env) is TabularEnv:
+        limit = min(filter(None, (limit, int(env.mdp.max_episode_steps))), default=None)
+        return env.mdp.replace(
+            discount=discount, max_episode_steps=limit, start=env.mdp.start if start is None else start
+        )
     kind = _toy_text_kind(env)
     if kind == "BlackjackEnv":
         deal = blackjack_rules.gymnasium_deal()

@@ -3,17 +3,15 @@
 Concrete input stays in NumPy, even while a caller is tracing, which keeps it in float64 and lets a check raise.
 """
 
-import functools
 import math
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_tabular._core.memory import require_memory
 from jaxrl_tabular._core.precision import working_float
 
 _ALIGNMENT = 64  # JAX on a CPU uses a buffer aligned like this without copying it.
@@ -93,7 +91,11 @@ def by_blocks(rule: Callable[..., Any], shape: tuple[int, ...], dtype: Any, *arr
     states = np.arange(shape[0], dtype=np.int32)
     if traced(*arrays):
         return leaf(jnp.broadcast_to(rule(states, *arrays), shape), dtype)
-    in_place = reuse and (arrays[0].shape, arrays[0].dtype, arrays[0].ctypes.data % _ALIGNMENT) == (shape, dtype, 0)
+    in_place = (
+        reuse
+        and arrays[0].flags.c_contiguous
+        and (arrays[0].shape, arrays[0].dtype, arrays[0].ctypes.data % _ALIGNMENT) == (shape, dtype, 0)
+    )
     result = arrays[0] if in_place else allocate(shape, dtype)
     step = max(1, _BLOCK_ENTRIES // max(math.prod(array.shape[1:]) for array in (result, *arrays)))
     for first in range(0, shape[0], step):
@@ -101,26 +103,3 @@ def by_blocks(rule: Callable[..., Any], shape: tuple[int, ...], dtype: Any, *arr
         result[block] = rule(states[block], *(array[block] for array in arrays))
     result.flags.writeable = False
     return result
-
-
-@functools.cache
-def memory_limit() -> float:
-    """The bytes of memory that the machine, or the container, has."""
-    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**40
-    container = Path("/sys/fs/cgroup/memory.max")
-    stated = container.read_text().strip() if container.exists() else ""
-    return min(limit, int(stated)) if stated.isdigit() else limit
-
-
-def in_units(size: float) -> str:
-    """A number of bytes for people."""
-    power = min(int(math.log10(max(size, 1))) // 3, 5)
-    return f"{size / 1000**power:.3g} {['B', 'kB', 'MB', 'GB', 'TB', 'PB'][power]}"
-
-
-def require_memory(size: float, what: str, remedy: str = "") -> None:
-    """Refuse tables that would leave too little memory to use them."""
-    if size > 0.8 * memory_limit():
-        raise MemoryError(
-            f"{what} needs {in_units(size)}, over 80% of this machine's {in_units(memory_limit())}. {remedy}".strip()
-        )

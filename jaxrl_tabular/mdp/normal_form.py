@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl_tabular._core.memory import require_memory
 from jaxrl_tabular.mdp import settings
 from jaxrl_tabular.mdp.checks import Checks, distributions, is_index
 from jaxrl_tabular.mdp.dense import DenseMDP
-from jaxrl_tabular.mdp.host_arrays import as_floats, by_blocks, leaf, namespace, require_memory, surely, traced, where
+from jaxrl_tabular.mdp.host_arrays import as_floats, by_blocks, leaf, namespace, surely, traced, where
 from jaxrl_tabular.mdp.labels import Labels
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.outcome_lists import OutcomeMDP
@@ -28,7 +29,7 @@ class Tables(NamedTuple):
         next_state: `[S, A, K]`, or None for dense storage, where outcome k is state k.
         terminated: `[S, A, K]`, or None if only terminal states end an episode.
         names: What the caller calls the probabilities and the rewards.
-        owned: The arrays came from `allocate` and nobody else has them, so they are not copied.
+        owned: Nobody else has these arrays, so they need not be copied.
     """
 
     prob: Any
@@ -39,9 +40,11 @@ class Tables(NamedTuple):
     owned: bool = False
 
 
-def require_outcome_memory(shape: tuple[int, ...], remedy: str = "Use fewer states, actions or outcomes.") -> None:
-    """Refuse outcome lists of this `[S, A, K]` if they cannot be held."""
-    require_memory(21 * math.prod(shape), f"A model with [S, A, K] = {list(shape)}", remedy)
+def require_outcome_memory(
+    shape: tuple[int, ...], remedy: str = "Use fewer states, actions or outcomes.", extra_bytes: int = 0
+) -> None:
+    """Refuse outcome lists of this `[S, A, K]` if they cannot be held, with `extra_bytes` of work for each outcome."""
+    require_memory((21 + extra_bytes) * math.prod(shape), f"A model with [S, A, K] = {list(shape)}", remedy)
 
 
 def require_dense_memory(states: int, actions: int, tables: int = 1) -> None:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_tabular._core.memory import in_units
 from jaxrl_tabular.mdp.checks import Checks
-from jaxrl_tabular.mdp.host_arrays import allocate, in_units
+from jaxrl_tabular.mdp.host_arrays import allocate
 from jaxrl_tabular.mdp.normal_form import Tables, require_outcome_memory
 
 MAX_PADDING = 8.0

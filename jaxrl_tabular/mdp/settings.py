@@ -66,7 +66,7 @@ def terminal_states(checks: Checks, terminal: Any, size: int) -> Any:
     listed = _one_hot(checks, "terminal", given, size)
     if len(given) != size or size == 1:
         return listed
-    # As a list of states, S zeros and ones would repeat themselves: they are flags. Only for S = 2 could they be either.
+    # As a list of states, S zeros and ones would repeat themselves: they are flags. Only S = 2 is in doubt.
     if size == 2:
         checks.require(
             given[0] == given[1],
@@ -128,6 +128,16 @@ def per_pair(name: str, array: Any, shape: tuple[int, int]) -> Any:
         swapped = f" It looks like [A, S]: pass {name}.T." if array.shape == (actions, states) else ""
         raise ValueError(f"{name} has shape {array.shape}, but [S, A] is {shape}.{swapped}")
     return namespace(array).broadcast_to(array[:, None] if array.ndim == 1 else array, shape)
+
+
+def per_outcome(name: str, array: Any, shape: tuple[int, int, int]) -> Any:
+    """`[S, A, K]`, or `[S, A, 1]` from anything that does not depend on the outcome."""
+    if array.ndim < 3:
+        return per_pair(name, array, shape[:2])[..., None]
+    if array.ndim > 3 or any(given not in (1, size) for given, size in zip(array.shape, shape, strict=True)):
+        swapped = " Its first two axes look swapped." if array.shape[:2] == shape[1::-1] != shape[:2] else ""
+        raise ValueError(f"{name} has shape {array.shape}, but must be {shape[:2]} or {shape}.{swapped}")
+    return namespace(array).broadcast_to(array, (*shape[:2], array.shape[2]))
 
 
 def reward_noise(checks: Checks, reward_std: Any, live: Any) -> Any:

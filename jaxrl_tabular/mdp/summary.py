@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl_tabular._core.memory import in_units
 from jaxrl_tabular.mdp.checks import Checks, distributions, is_index
 from jaxrl_tabular.mdp.dense import DenseMDP
-from jaxrl_tabular.mdp.host_arrays import as_numbers, in_units, traced
+from jaxrl_tabular.mdp.host_arrays import as_numbers, traced
 from jaxrl_tabular.mdp.labels import Labels, Names
 
 

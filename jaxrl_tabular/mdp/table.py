@@ -1,0 +1,125 @@
+"""Models from a table with one row for each transition."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike
+
+from jaxrl_tabular.mdp.checks import Checks, distributions
+from jaxrl_tabular.mdp.host_arrays import by_blocks
+from jaxrl_tabular.mdp.labels import Labels
+from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.mdp.normal_form import Tables, build
+from jaxrl_tabular.mdp.ragged import MAX_PADDING, from_transitions
+from jaxrl_tabular.mdp.settings import terminal_states
+from jaxrl_tabular.mdp.table_columns import Columns
+
+
+def from_table(
+    table: Any,
+    *,
+    discount: ArrayLike,
+    start: Any = None,
+    terminal: Any = None,
+    columns: Mapping[str, Any] | None = None,
+    states: Iterable[Any] | None = None,
+    actions: Iterable[Any] | None = None,
+    reward_std: Any = None,
+    max_episode_steps: ArrayLike | None = None,
+    max_padding: float = MAX_PADDING,
+) -> MDP:
+    """Build a sparse model from a table with one row for each transition, in any order.
+
+    The columns are `state`, `action`, `next_state`, `prob`, `reward` and `terminated`, in any letter case and with any
+    spacing. Without `action` there is one action, without `prob` each row is certain, and without `terminated` only
+    terminal states end an episode. A state allows the actions listed for it. A state with no rows must be in
+    `terminal`, unless every row that leads to it is `terminated`.
+
+    Rows with the same successor add up. Rows that are exact copies count once where only that makes the
+    probabilities sum to 1. The arguments not listed here are those of `from_arrays`.
+
+    Args:
+        table: A pandas DataFrame, or a mapping of columns. States and actions may be text, numbers or tuples.
+        columns: The header of a column that is called something else, as in `{"reward": "profit"}`.
+        states: The states in the order that numbers them. By default they are sorted.
+        actions: Likewise the actions.
+
+    Example:
+        >>> import jaxrl_tabular as jt
+        >>> table = {
+        ...     "state": ["new", "new", "worn", "worn"],
+        ...     "action": ["run", "run", "run", "repair"],
+        ...     "next_state": ["new", "worn", "worn", "new"],
+        ...     "prob": [0.8, 0.2, 1, 1],
+        ...     "reward": [10, 10, 3, -5],
+        ... }
+        >>> mdp = jt.from_table(table, discount=0.9, start="new")
+        >>> print(mdp.describe_policy(jt.solve(mdp).policy))
+        new: run
+        worn: repair
+    """
+    read = Columns(table, columns or {})
+    reward = read.numbers("reward")
+    prob = read.numbers("prob") if "prob" in read.headers else np.ones(len(reward))
+    ends = read.flags("terminated") if "terminated" in read.headers else None
+    state_names, (state, next_state) = read.labels(("state", "next_state"), states, ends is not None and ends)
+    if ends is not None and next_state.min() < 0:
+        next_state = np.where(next_state < 0, state, next_state)
+    action_names, (action,) = None, (np.zeros(len(state), np.int32),)
+    if "action" in read.headers:
+        action_names, (action,) = read.labels(("action",), actions)
+    checks = Checks(Labels(state_names, action_names))
+    shape = len(state_names), len(action_names or [0])
+    tables, listed = from_transitions(checks, shape, state, action, next_state, prob, reward, ends, max_padding)
+    _count_copies_once(tables)
+    missing = [role for role in ("action", "prob") if role not in read.headers]
+    name = f"Column {read.headers['prob']!r}" if "prob" in read.headers else "The probability"
+    name += f" (no column of {list(read.frame.columns)} was taken for {' or '.join(missing)})" * bool(missing)
+    return build(
+        checks,
+        tables._replace(names=(name, f"Column {read.headers['reward']!r}")),
+        discount=discount,
+        start=start,
+        terminal=terminal_states(checks, terminal, shape[0]) | _only_ended_in(listed, next_state, ends),
+        action_mask=listed,
+        reward_std=reward_std,
+        max_episode_steps=max_episode_steps,
+    )
+
+
+def _only_ended_in(listed: np.ndarray, next_state: np.ndarray, ends: np.ndarray | None) -> Any:
+    """The states with no rows of their own that are reached, and only by rows that end the episode."""
+    rowless = ~listed.any(1)
+    if ends is None or not rowless.any():
+        return False
+    reached, continued = (np.bincount(next_state[rows], minlength=len(listed)) > 0 for rows in (ends, ~ends))
+    return rowless & reached & ~continued
+
+
+def _count_copies_once(tables: Tables) -> None:
+    """Undo the repetition of rows, in place, for each pair whose probabilities then sum to 1."""
+    import pandas as pd
+
+    def too_likely(states: np.ndarray, prob: np.ndarray) -> np.ndarray:
+        proper = distributions(prob)[2]
+        return ~proper if proper.all() else ~proper & (prob.sum(-1) > 1)
+
+    suspect = by_blocks(too_likely, tables.prob.shape[:2], bool, tables.prob)
+    if not suspect.any():
+        return
+    prob = tables.prob[suspect]
+    pair, _ = places = np.nonzero(prob)
+    cells = [
+        table[suspect][places]
+        for table in (tables.prob, tables.reward, tables.next_state, tables.terminated)
+        if table is not None
+    ]
+    groups = pd.Series(pair).groupby([pair, *cells], sort=False, dropna=False)
+    copies, earlier = np.zeros((2, *prob.shape), int)
+    copies[places], earlier[places] = groups.transform("size"), groups.cumcount()
+    # Either no row was meant to repeat, or some were and all the pair's rows were then copied alike.
+    for kept in (earlier == 0, earlier * np.gcd.reduce(copies, -1, keepdims=True) < copies):
+        mended = distributions(prob * kept)[2] & ~distributions(prob)[2]
+        prob = np.where(mended[:, None], prob * kept, prob)
+    tables.prob[suspect] = prob

@@ -1,0 +1,226 @@
+"""Reading the columns of a table of transitions, as people type them and as pandas returns them."""
+
+import re
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from jaxrl_tabular.mdp.labels import Names, plain
+
+# The headers understood for each column, in lower case without spaces or punctuation; the first is preferred.
+_HEADERS = {
+    "state": ("state", "fromstate", "from", "currentstate", "s"),
+    "action": ("action", "a"),
+    "next_state": ("nextstate", "tostate", "to", "next", "successor", "state'", "s'"),
+    "prob": ("prob", "probability", "p"),
+    "reward": ("reward", "r"),
+    "terminated": ("terminated", "done", "terminal"),
+}
+_FLAGS = dict.fromkeys(["true", "yes", "y", "t", "1", "1.0"], True) | dict.fromkeys(
+    ["false", "no", "n", "f", "0", "0.0", ""], False
+)
+
+
+class Columns:
+    """A table's columns by role, without its empty rows."""
+
+    def __init__(self, table: Any, chosen: Mapping[str, Any]) -> None:
+        import pandas as pd
+
+        if not isinstance(table, pd.DataFrame | Mapping | list):
+            raise TypeError(
+                f"table must be a DataFrame or a mapping of columns, but is a {type(table).__name__}. "
+                "Read a file with pandas first, as in from_table(pandas.read_csv(path), ...)."
+            )
+        if isinstance(table, Mapping):
+            table = dict(table)
+            lengths = {name: len(column) for name, column in table.items() if pd.api.types.is_list_like(column)}
+            if len(set(lengths.values())) > 1:
+                raise ValueError(f"The columns of table differ in length: {lengths}.")
+        frame = pd.DataFrame(table, copy=False)
+        frame = frame.reset_index() if all(name is not None for name in frame.index.names) else frame
+        self.headers = _find_headers(frame, chosen)
+        self.frame = frame
+        # A row is empty only if its state is, which spares a large clean table the rest of this.
+        empty = _blank(self._column("state"))
+        if empty.any():
+            self.frame = frame[~np.all([empty, *(_blank(self._column(role)) for role in self.headers)], 0)]
+        if self.frame.empty:
+            raise ValueError("table has no rows.")
+
+    def _column(self, role: str) -> Any:
+        return self.frame[self.headers[role]]
+
+    def _fault(self, role: str, position: Any, remedy: str) -> ValueError:
+        cell = self._column(role).iloc[[position]]
+        found = "is empty" if _blank(cell)[0] else f"holds {plain(cell.iloc[0])!r}"
+        return ValueError(
+            f"Column {self.headers[role]!r} {found} in the row with index {plain(cell.index[0])!r}. {remedy}"
+        )
+
+    def _converted(self, role: str, convert: Any, dtype: type, remedy: str) -> np.ndarray:
+        codes, cells = self._column(role).factorize(use_na_sentinel=False)
+        values = []
+        for code, (cell, blank) in enumerate(zip(cells, _blank(cells), strict=True)):
+            try:
+                values.append(convert("" if blank else str(cell).strip()))
+            except (KeyError, ValueError, ZeroDivisionError):
+                raise self._fault(role, np.argmax(codes == code), remedy) from None
+        return np.array(values, dtype)[codes]
+
+    def numbers(self, role: str) -> np.ndarray:
+        """A column of floats; text such as "1/3" and "25%" is understood."""
+        column = self._column(role)
+        if column.dtype.kind in "biuf" and not column.hasnans:
+            return column.to_numpy(column.dtype.type if column.dtype.kind == "f" else float)
+        remedy = "It must be a plain number. For 0,5 or 1,000 give pandas.read_csv its decimal= or thousands=."
+        return self._converted(role, _number, float, remedy)
+
+    def flags(self, role: str) -> np.ndarray:
+        """A column of booleans, in which an empty cell is False."""
+        if self._column(role).dtype == bool:
+            return self._column(role).to_numpy()
+        return self._converted(role, lambda text: _FLAGS[text.lower()], bool, "Write True or False, yes or no, 1 or 0.")
+
+    def labels(
+        self, roles: tuple[str, ...], given: Iterable[Any] | None, may_be_empty: Any = False
+    ) -> tuple[Names, list[np.ndarray]]:
+        """The names that these columns share, and each column as indices, with -1 where the last may be empty."""
+        factored = [_factorize(self._column(role)) for role in roles]
+        if given is None and all(isinstance(cells, range) for _, cells in factored):
+            return Names((tuple(max((cells for _, cells in factored), key=len)),)), [codes for codes, _ in factored]
+        cells = [[_label(cell) for cell in cells] for _, cells in factored]
+        if given is not None:
+            names = given if isinstance(given, Names) else Names.listed(given)
+        else:
+            # pandas reads 1 as a number in one column, and as text in another that also holds "end".
+            if any(isinstance(cell, int | float) for column in cells for cell in column):
+                cells = [[_as_number(cell) for cell in column] for column in cells]
+            names = _sorted_names({cell for column in cells for cell in column} - {None}, roles[0])
+        position = {name: i for i, name in enumerate(names)}
+        indices = []
+        for role, (codes, _), column in zip(roles, factored, cells, strict=True):
+            lookup = np.array([_position(position, cell) for cell in column], np.int32)
+            index = lookup[codes]
+            if lookup.min() < 0:
+                wrong = (index < 0) & ~((index == -1) & (may_be_empty if role == roles[-1] else False))
+                if wrong.any():
+                    remedy = (
+                        "Fill it in. If pandas took a name such as None or NA for an empty cell, read with "
+                        "keep_default_na=False; for merged cells, use table.ffill()."
+                        if index[wrong.argmax()] == -1
+                        else f"That is not among the names given as {roles[0]}s=."
+                    )
+                    raise self._fault(role, wrong.argmax(), remedy)
+            indices.append(index)
+        return names, indices
+
+
+def _find_headers(frame: Any, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    present = list(frame.columns)
+    if unknown := set(chosen) - set(_HEADERS):
+        raise ValueError(f"columns has the key {unknown.pop()!r}, but its keys must be among {', '.join(_HEADERS)}.")
+    spelled = [(re.sub(r"[^\w']|_", "", str(header).casefold()), header) for header in present]
+    headers = {}
+    for role, spellings in _HEADERS.items():
+        if role in chosen:
+            found = [header for header in present if header == chosen[role]]
+        else:
+            free = [(text, header) for text, header in spelled if header not in chosen.values()]
+            # pandas renames a second "reward" to "reward.1".
+            found = [header for text, header in free if text in (spellings[0], f"{spellings[0]}1")]
+            found = found or [header for text, header in free if text in spellings]
+        if len(found) > 1:
+            raise ValueError(f"The columns {found} could each be {role}. Drop one, or pass columns={{{role!r}: ...}}.")
+        if found:
+            headers[role] = found[0]
+        elif chosen.get(role) is not None or role in ("state", "next_state", "reward"):
+            raise ValueError(
+                f"table has no column for {role}; its columns are {present}. Name it with columns={{{role!r}: ...}}. "
+                "If these are not the file's headers, give pandas.read_csv the right sep= or skiprows=."
+            )
+    if "terminated" not in headers and "terminated" not in chosen:
+        for header in frame.columns.difference(list(headers.values()), sort=False):
+            if _looks_like_flags(frame[header]) and not str(header).startswith("Unnamed: "):
+                raise ValueError(
+                    f"Column {header!r} holds flags. If they end episodes, pass columns={{'terminated': {header!r}}}; "
+                    "if not, columns={'terminated': None}."
+                )
+    return headers
+
+
+def _looks_like_flags(column: Any) -> bool:
+    cells = column[~_blank(column)].astype(str).drop_duplicates() if column.ndim == 1 else []
+    return 0 < len(cells) <= len(_FLAGS) and all(cell.strip().lower() in (*_FLAGS, "x") for cell in cells)
+
+
+def _blank(cells: Any) -> np.ndarray:
+    missing = np.asarray(cells.isna())
+    if cells.dtype.kind in "biuf":
+        return missing
+    return missing | np.asarray(
+        cells.isin([cell for cell in cells.unique() if isinstance(cell, str) and not cell.strip()])
+    )
+
+
+def _factorize(column: Any) -> tuple[np.ndarray, Any]:
+    """A code for each cell and the cell of each code. Indices that leave no gap are their own codes."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
+        values = column.to_numpy()
+        if values.min() == 0 and (size := int(values.max()) + 1) <= len(values):
+            seen = np.zeros(size, bool)
+            seen[values] = True
+            if seen.all():
+                return values, range(size)
+    codes, cells = column.factorize(use_na_sentinel=False)
+    return codes, [None if blank else cell for cell, blank in zip(cells.tolist(), _blank(cells), strict=True)]
+
+
+def _label(cell: Any) -> Any:
+    """A cell as a name. One empty row makes pandas turn a column of ints into floats."""
+    if isinstance(cell, str):
+        return cell.strip()
+    cell = plain(cell)
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+def _as_number(cell: Any) -> Any:
+    if isinstance(cell, str) and re.fullmatch(r"[-+]?\d+(\.\d+)?", cell):
+        return _label(float(cell)) if "." in cell else int(cell)
+    return cell
+
+
+def _position(position: dict[Any, int], cell: Any) -> int:
+    """The index of a name, which a file may have turned from text to number or back; -1 if empty, -2 if unknown."""
+    if cell is None:
+        return -1
+    return position[cell] if cell in position else position.get(_as_number(cell), position.get(str(cell), -2))
+
+
+def _sorted_names(cells: set[Any], kind: str) -> Names:
+    """Numbers and then text, with "s2" before "s10". The order of the rows plays no part."""
+    numbers = sorted(cell for cell in cells if isinstance(cell, int | float))
+    others = sorted(cells.difference(numbers), key=_natural_order)
+    spellings: dict[str, Any] = {}
+    for name in others:
+        first = spellings.setdefault(" ".join(str(name).casefold().split()), name)
+        if first != name:
+            raise ValueError(
+                f"The {kind}s {first!r} and {name!r} differ only in letter case or spacing. Spell them alike, or, if "
+                f"they are two {kind}s, list all the names in {kind}s=."
+            )
+    return Names(((*numbers, *others),))
+
+
+def _natural_order(name: Any) -> tuple[Any, ...]:
+    parts = re.split(r"(\d+)", str(name).casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], repr(name)
+
+
+def _number(text: str) -> float:
+    text = text.replace("−", "-")
+    if text.endswith("%"):
+        return float(text[:-1]) / 100
+    return float(Fraction(text)) if "/" in text else float(text)
