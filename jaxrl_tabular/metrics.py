@@ -1,1 +1,270 @@
-"""Exact measures of a learner."""
+"""Exact measures of a learner, computed from the model at each record.
+
+Give them to `train` by name, as in `metrics={"error": jt.metrics.rms_error()}`, and read `run.curves["error"]`. They
+measure the model as planners see it: discounted, and with no time limit.
+
+The driver calls a metric's `prepared(task)` once, and the pytree that it returns on a snapshot at each record.
+"""
+
+import weakref
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxrl_tabular._core.precision import call_in_float64, is_traced
+from jaxrl_tabular._core.status import ConvergenceError
+from jaxrl_tabular._core.struct import Struct, field
+from jaxrl_tabular.mdp.checks import Checks
+from jaxrl_tabular.mdp.host_arrays import as_floats, as_numbers
+from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.planning import evaluate_policy, solve
+from jaxrl_tabular.planning.exact import policy_values
+from jaxrl_tabular.planning.graph import reachable
+from jaxrl_tabular.planning.problem import Problem
+
+__all__ = ["acting_value", "cumulative_regret", "greedy_value", "max_error", "regret", "rms_error", "visits"]
+
+T = TypeVar("T")
+
+
+class Metric(Struct):
+    needs_visits: ClassVar[bool] = False
+
+    def prepared(self, task: Any) -> "Metric":
+        return self
+
+
+class _ValueError(Metric):
+    truth: Any
+    weights: Any
+    worst: bool = field(static=True)
+
+    def prepared(self, task: Any) -> "_ValueError":
+        truth, weights = self.truth, self.weights
+        if truth is None:
+            exact = _exact(task, task.evaluated)
+            truth = exact.q if task.learns_q else exact.v
+        if weights is None:
+            weights = np.float64(1) if task.mdp is None else _entries_that_matter(task)
+        return self.replace(truth=truth, weights=weights)
+
+    def __call__(self, snapshot: Any) -> Float[Array, ""]:
+        values = snapshot.v if snapshot.q is None else snapshot.q
+        weights = self.weights[:, None] if self.weights.ndim == 1 < values.ndim else self.weights
+        if self.truth.shape != values.shape or self.weights.shape != values.shape[: self.weights.ndim]:
+            raise ValueError(
+                f"The learner's values have shape {values.shape}, but the metric's truth has {self.truth.shape} and "
+                f"its weights have {self.weights.shape}."
+            )
+        weights = jnp.where(self.truth == -jnp.inf, 0, weights).astype(values.dtype)
+        error = jnp.where(weights > 0, values - self.truth.astype(values.dtype), 0)
+        return jnp.abs(error).max() if self.worst else jnp.sqrt(jnp.sum(weights * error**2) / weights.sum())
+
+
+class _PolicyValue(Metric):
+    greedy: bool = field(static=True)
+    as_regret: bool = field(static=True)
+    mdp: Any = None
+    best: Any = None
+
+    def prepared(self, task: Any) -> "_PolicyValue":
+        mdp = _model(task)
+        if self.greedy and not task.learns_q:
+            raise ValueError("A learner of V has no greedy policy. Use a learner of Q, or measure the acting policy.")
+        return self.replace(mdp=mdp.unlabelled(), best=_exact(task).v if self.as_regret else None)
+
+    def __call__(self, snapshot: Any) -> Float[Array, ""]:
+        policy, start = snapshot.policy, self.mdp.start
+        if self.greedy:
+            ties = snapshot.q == snapshot.q.max(1, keepdims=True)
+            policy = ties / ties.sum(1, keepdims=True)
+        elif policy is None:
+            raise ValueError("This replay has no acting policy to measure. Give `policy`, or measure the greedy one.")
+        values = policy_values(self.mdp, policy)
+        return jnp.sum(jnp.where(start > 0, start * (self.best - values if self.as_regret else values), 0))
+
+
+class _CumulativeRegret(Metric):
+    gaps: Any = None
+    needs_visits: ClassVar[bool] = True
+
+    def prepared(self, task: Any) -> "_CumulativeRegret":
+        q = _exact(task).q
+        return self.replace(gaps=q.max(1, keepdims=True) - q)
+
+    def __call__(self, snapshot: Any) -> Float[Array, ""]:
+        return jnp.sum(snapshot.visits * jnp.where(self.gaps == jnp.inf, 0, self.gaps))
+
+
+class _Visits(Metric):
+    needs_visits: ClassVar[bool] = True
+
+    def __call__(self, snapshot: Any) -> Array:
+        return snapshot.visits
+
+
+def rms_error(truth: Any = None, *, weights: Any = None) -> Metric:
+    """√(Σ w (estimate − truth)² / Σ w) over the entries of the learner's table.
+
+    Args:
+        truth: The true V `[S]` or Q `[S, A]`. By default they are solved for: the values of the fixed policy that the
+            learner evaluates, if there is one, and otherwise the optimal values.
+        weights: w, `[S]` or `[S, A]`. By default it is 1 for the entries that the run can learn about, which are the
+            non-terminal states that it can reach and the actions that it can take there, and 0 for the others.
+
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> mdp, metrics = jt.from_arrays([[[1]]], [[1]], discount=0.5), {"error": jt.metrics.rms_error()}
+        >>> run = jt.train(jax.random.key(0), mdp, jt.td(1.0), [0], steps=2, records=2, metrics=metrics)
+        >>> run.curves["error"].tolist()
+        [1.0, 0.5]
+    """
+    return _value_error(truth, weights, worst=False)
+
+
+def max_error(truth: Any = None, *, weights: Any = None) -> Metric:
+    """max |estimate − truth| over the entries whose weight is above 0. The arguments are those of `rms_error`.
+
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> mdp, metrics = jt.from_arrays([[[1]]], [[1]], discount=0.5), {"error": jt.metrics.max_error([3])}
+        >>> jt.train(jax.random.key(0), mdp, jt.td(1.0), [0], steps=2, records=2, metrics=metrics).curves["error"].tolist()
+        [2.0, 1.5]
+    """
+    return _value_error(truth, weights, worst=True)
+
+
+def greedy_value() -> Metric:
+    """Σ start(s) V^π(s), for the π that is greedy in the learner's Q and shares ties equally.
+
+    At discount 1 it is -inf while that policy can lose reward for ever.
+
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> mdp, metrics = jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5), {"value": jt.metrics.greedy_value()}
+        >>> run = jt.train(jax.random.key(0), mdp, jt.q_learning(0.5), [[0.5, 0.5]], steps=100, metrics=metrics)
+        >>> round(float(run.curves["value"][-1]), 4)
+        2.0
+    """
+    return _PolicyValue(greedy=True, as_regret=False)
+
+
+def acting_value() -> Metric:
+    """Σ start(s) V^π(s), for the π with which the agent acts at the record, exploration included.
+
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> mdp, metrics = jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5), {"value": jt.metrics.acting_value()}
+        >>> run = jt.train(jax.random.key(0), mdp, jt.q_learning(0.5), jt.epsilon_greedy(0.5), steps=100, metrics=metrics)
+        >>> round(float(run.curves["value"][-1]), 4)
+        1.5
+    """
+    return _PolicyValue(greedy=False, as_regret=False)
+
+
+def regret(policy: Literal["acting", "greedy"] = "acting") -> Metric:
+    """Σ start(s) (V*(s) − V^π(s)): what an episode loses under the acting or the greedy policy of the moment.
+
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> mdp, metrics = jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5), {"regret": jt.metrics.regret()}
+        >>> run = jt.train(jax.random.key(0), mdp, jt.q_learning(0.5), jt.epsilon_greedy(0.5), steps=100, metrics=metrics)
+        >>> round(float(run.curves["regret"][-1]), 4)
+        0.5
+    """
+    if policy not in ("acting", "greedy"):
+        raise ValueError(f"policy must be 'acting' or 'greedy', but is {policy!r}.")
+    return _PolicyValue(greedy=policy == "greedy", as_regret=True)
+
+
+def cumulative_regret() -> Metric:
+    """Σₜ (V*(Sₜ) − Q*(Sₜ, Aₜ)) over every step so far, whatever the number of records.
+
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> mdp, metrics = jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5), {"lost": jt.metrics.cumulative_regret()}
+        >>> run = jt.train(jax.random.key(0), mdp, jt.q_learning(0.5), [0], steps=100, metrics=metrics)
+        >>> round(float(run.curves["lost"][-1]), 2)
+        100.0
+    """
+    return _CumulativeRegret()
+
+
+def visits() -> Metric:
+    """N(s, a), how often each action has been taken in each state. Its curve has shape `[records, S, A]`.
+
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> mdp, metrics = jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5), {"visits": jt.metrics.visits()}
+        >>> jt.train(jax.random.key(0), mdp, jt.q_learning(0.5), [0], steps=100, metrics=metrics).curves["visits"][-1].tolist()
+        [[100, 0]]
+    """
+    return _Visits()
+
+
+def _value_error(truth: Any, weights: Any, worst: bool) -> Metric:
+    checks = Checks()
+    if truth is not None:
+        truth = as_floats(as_numbers("truth", truth))
+        checks.require(truth < np.inf, lambda *at: f"truth must be finite or -inf, but is {truth[at]} at {list(at)}.")
+    if weights is not None:
+        weights = as_floats(as_numbers("weights", weights))
+        checks.require(
+            ((weights >= 0) & (weights < np.inf)).all() & (weights > 0).any(),
+            lambda: "weights must be finite, at least 0, and above 0 somewhere.",
+        )
+        weights = weights if checks.valid is np.True_ else jnp.where(checks.valid, weights, 0)
+    return _ValueError(truth, weights, worst)
+
+
+def _model(task: Any) -> MDP:
+    if task.mdp is None:
+        raise ValueError("This metric needs the model. Give `mdp=` to `replay`, or the metric its `truth`.")
+    if task.average_reward:
+        raise ValueError(
+            "This metric is about discounted values, and the learner's are differential. Compare "
+            "`snapshot.extras['gain']` with `solve_average_reward` in a metric function of your own."
+        )
+    return task.mdp
+
+
+def _exact(task: Any, policy: Any = None) -> Any:
+    """The solution for a fixed policy, or the optimal one."""
+    mdp = _model(task)
+    try:
+        return _remembered(mdp, "exact", policy, lambda: solve(mdp) if policy is None else evaluate_policy(mdp, policy))
+    except ConvergenceError as error:
+        raise ConvergenceError(f"A metric needs the true values of this model. {error}") from None
+
+
+def _entries_that_matter(task: Any) -> Bool[Array, "S"] | Bool[Array, "S A"]:
+    mdp = task.mdp
+    taken = mdp.action_mask if task.acting is None or task.exploring_starts else task.acting > 0
+    if task.exploring_starts:
+        states = ~mdp.terminal
+    else:
+        states = _remembered(mdp, "reached", taken, lambda: call_in_float64(_reached, mdp.unlabelled(), taken))
+    return states[:, None] & taken if task.learns_q else states
+
+
+@jax.jit
+def _reached(mdp: MDP, taken: Bool[Array, "S A"]) -> Bool[Array, "S"]:
+    return reachable(Problem.of(mdp), mdp.start > 0, taken) & ~mdp.terminal
+
+
+# A concrete model cannot change, so what was last worked out for it holds as long as the model lives.
+_answers: weakref.WeakKeyDictionary[MDP, dict[str, tuple[Any, Any]]] = weakref.WeakKeyDictionary()
+
+
+def _remembered(mdp: MDP, question: str, detail: Any, answer: Callable[[], T]) -> T:
+    if is_traced(mdp, detail):
+        return answer()
+    known = _answers.setdefault(mdp, {})
+    question += " with no detail" * (detail is None)
+    if question not in known or not np.array_equal(known[question][0], detail):
+        known[question] = detail, answer()
+    return known[question][1]

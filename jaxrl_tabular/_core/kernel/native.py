@@ -40,7 +40,13 @@ _PLAIN_ARITHMETIC = frozenset(
 def run(program: Any, *operands: Array) -> list[Array]:
     """Evaluate `program`, as one native function if all its operations allow that."""
     unfit: list[str] = []
-    outputs = jax.jit(lambda *values: _InOrder(unfit).evaluate(program, values))(*operands)
+
+    def body(*values: Array) -> list[Array]:
+        # JAX 0.10 aborts if the marked call has an operand that it does not use, so it hands them all to another call.
+        outputs = jax.jit(lambda *values: _InOrder(unfit).evaluate(program, values))(*values)
+        return outputs if unfit else _mark(outputs, inlineable="false")
+
+    outputs = jax.jit(body)(*operands)
     return outputs if unfit else _mark(outputs, inlineable="false", xla_cpu_small_call="true")
 
 

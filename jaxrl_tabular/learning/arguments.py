@@ -1,0 +1,142 @@
+"""The checks that `train`, `rollout` and `replay` share."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_tabular._core.precision import caller_float, is_traced
+from jaxrl_tabular.learning import driver, measuring
+from jaxrl_tabular.learning.policies import FixedPolicy, Policy
+from jaxrl_tabular.learning.protocol import Learner
+from jaxrl_tabular.learning.records import MOST_STEPS
+from jaxrl_tabular.learning.results import Run, RunState
+from jaxrl_tabular.learning.schedules import checked, counts_visits
+from jaxrl_tabular.mdp.checks import Checks
+from jaxrl_tabular.mdp.host_arrays import as_numbers, namespace
+from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.mdp.policy_tables import as_probabilities
+
+_MOST_RECORDS = 10_000_000
+_LONGEST_STORED_EPISODE = 2**27
+
+
+def count(name: str, value: Any, checks: Checks, most: int = MOST_STEPS - 1) -> Any:
+    """A whole number from 1 to `most`, which may be written as 1e6."""
+    if type(value) is int and 1 <= value <= most:
+        return np.int32(value)
+    number = as_numbers(name, value)
+    if number.shape:
+        raise ValueError(f"{name} must be one number, but has shape {number.shape}. For several, use `sweep`.")
+    number = number * 1 if is_traced(number) else number.astype(np.float64)
+    checks.require(
+        (number >= 1) & (number <= most) & (namespace(number).floor(number) == number),
+        lambda: f"{name} must be a whole number from 1 to {most:,}, but is {value}.",
+    )
+    return number.astype(np.int32)
+
+
+def shape_count(name: str, value: Any, most: int) -> int:
+    """A `count` that sets a shape."""
+    if is_traced(value):
+        raise TypeError(f"{name} sets a shape, so it cannot be traced. In a sweep, give it as jt.static([...]).")
+    return int(count(name, value, Checks(), most))
+
+
+def storage_for(steps: int) -> int:
+    """Room for an episode of so many steps: a power of two, so that similar budgets share a compilation."""
+    if steps > _LONGEST_STORED_EPISODE:
+        raise ValueError(
+            f"This learner stores each episode, which may have at most {_LONGEST_STORED_EPISODE:,} steps, "
+            f"not {steps:,}. Set a lower max_episode_steps."
+        )
+    return max(1024, 1 << (steps - 1).bit_length())
+
+
+def require_types(key: Any, learner: Any) -> None:
+    dtype = getattr(key, "dtype", None)
+    if dtype is None or not (jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or dtype == np.uint32):
+        raise TypeError(f"The first argument must be a JAX key, such as jax.random.key(0), not {type(key).__name__}.")
+    if key.ndim > (dtype == np.uint32):
+        raise ValueError(f"key must be one key, but has shape {key.shape}. For many runs, use `sweep` or `jax.vmap`.")
+    if not isinstance(learner, Learner):
+        raise TypeError(f"learner must be a Learner, such as jt.q_learning(0.1), not {type(learner).__name__}.")
+
+
+def run_checked(
+    checks: Checks,
+    mdp: MDP | None,
+    *,
+    learner: Learner,
+    policy: Any,
+    action_mask: Any,
+    terminal: Any,
+    records: Any,
+    metrics: Mapping[str, Any] | None,
+    resume: RunState | None = None,
+    exploring_starts: bool = False,
+    **rest: Any,
+) -> Run:
+    """Check what every kind of run is given, and run it. `rest` holds the other fields of `driver.Job`."""
+
+    def as_policy(name: str, given: Any) -> Policy:
+        if not isinstance(given, Policy):
+            if callable(given):
+                raise TypeError(f"{name} must be a table or a Policy, such as jt.epsilon_greedy(0.1), not a function.")
+            return FixedPolicy(as_probabilities(given, action_mask, terminal, checks, name))
+        if given.is_given and not learner.learns_q:
+            raise ValueError(
+                f"This learner estimates V, so there are no action values for {name} to act on. "
+                "Give a fixed table of actions [S] or probabilities [S, A], or use a learner of Q such as `sarsa`."
+            )
+        return checked(given, checks)
+
+    policy = as_policy("policy", policy)
+    changes = {"initial": _initial(learner, action_mask, terminal, checks)}
+    if getattr(learner, "target_policy", None) is not None:
+        changes["target_policy"] = as_policy("target_policy", learner.target_policy)  # type: ignore[attr-defined]
+    learner = dataclasses.replace(checked(learner, checks), **changes)  # type: ignore[type-var]
+    acting, evaluated = (getattr(each, "table", None) for each in (policy, learner.evaluated_policy(policy)))
+    if learner.needs_prob and acting is not None and evaluated is not None:
+        checks.require(
+            (evaluated == 0) | (acting > 0),
+            lambda s, a: (
+                f"target_policy can take {checks.place(s, a)}, which the acting policy never does, so importance "
+                "sampling would be biased. Give that action some probability."
+            ),
+        )
+
+    visits = measuring.needs_visits(metrics) or learner.needs_visits or policy.needs_visits
+    visits |= counts_visits(learner, policy) or getattr(getattr(learner, "target_policy", None), "needs_visits", False)
+    job = driver.Job(
+        learner=learner,
+        policy=policy,
+        action_mask=action_mask,
+        terminal=terminal,
+        records=shape_count("records", records, _MOST_RECORDS),
+        valid=checks.valid,
+        metrics={},
+        resume=resume,
+        dtype=caller_float(),
+        counts_visits=bool(visits or (resume is not None and resume.progress.clock.visits is not None)),
+        **rest,
+    )
+    if metrics:
+        task = measuring.Task(mdp, learner.learns_q, evaluated, acting, exploring_starts, learner.average_reward)
+        job = job.replace(metrics=measuring.prepared(metrics, task, lambda: driver.first_snapshot.eval_shape(job)))
+    return driver.run(job)
+
+
+def _initial(learner: Learner, action_mask: Any, terminal: Any, checks: Checks) -> Any:
+    initial = as_numbers("initial", learner.initial)
+    shape, unused = (action_mask.shape, ~action_mask) if learner.learns_q else (terminal.shape, terminal)
+    if initial.shape not in ((), shape):
+        raise ValueError(f"initial must be a number or have this learner's shape {shape}, not {initial.shape}.")
+    finite = namespace(initial).isfinite(initial)
+    checks.require(
+        finite | unused if initial.shape else finite,
+        lambda *at: f"initial must be finite, but is {initial[at]}{f' in {checks.place(*at)}' if at else ''}.",
+    )
+    return initial.astype(caller_float())

@@ -1,0 +1,1 @@
+"""The mechanisms, a file for each, with the named learners that are built on it."""

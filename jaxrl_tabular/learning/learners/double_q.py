@@ -1,0 +1,54 @@
+"""Double Q-learning."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from jaxrl_tabular._core.kernel import when
+from jaxrl_tabular.learning import rows
+from jaxrl_tabular.learning.protocol import Learner, Setup, Step
+from jaxrl_tabular.learning.schedules import Rate, checked
+from jaxrl_tabular.learning.tables import Table
+
+
+class Memory(NamedTuple):
+    both: Table  # The two tables, their rows interleaved: row 2s + i is state s of table i.
+    mean: Table
+
+
+class DoubleQ(Learner):
+    step_size: Rate | None
+
+    def init(self, setup: Setup) -> Memory:
+        mean = setup.table(self.initial)
+        return Memory(Table.of(jnp.repeat(mean.entries, 2, 0), self.step_size), mean)
+
+    def values(self, memory: Memory) -> Table:
+        return memory.mean
+
+    def update(self, memory: Memory, step: Step) -> Memory:
+        both, coin = memory.both, (step.bits & 1).astype(jnp.int32)
+        here, there = 2 * step.state + coin, 2 * step.next_state + coin
+        best = both.greedy(there)
+        best = when(best < 0, lambda _: rows.any_of(both[there] == both.max(there), step.bits), best)
+        target = step.reward + step.discount * both[there ^ 1, best]
+        both = both.move((here, step.action), target, self.step_size, step.clock)
+        return Memory(both, memory.mean.set(step.entry(), (both[here, step.action] + both[here ^ 1, step.action]) / 2))
+
+    def extras(self, memory: Memory) -> dict[str, Any]:
+        return {"q1": memory.both.entries[0::2], "q2": memory.both.entries[1::2]}
+
+
+def double_q_learning(step_size: Any, *, initial: Any = 0.0) -> Learner:
+    """Double Q-learning: Q₁(S, A) moves toward R + γ Q₂(S′, argmax Q₁(S′, ·)), or, on a fair coin, the other way round.
+
+    Ties in the argmax are broken at random. The policy acts on the mean of the tables, which is `run.q`; the tables
+    themselves are `run.extras["q1"]` and `run.extras["q2"]`.
+
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> mdp = jt.from_arrays([[[1]]], [[1]], discount=0.5)
+        >>> jt.train(jax.random.key(0), mdp, jt.double_q_learning(1.0), [0], steps=1).q.tolist()
+        [[0.5]]
+    """
+    return checked(DoubleQ(step_size, initial=initial))

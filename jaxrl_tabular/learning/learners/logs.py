@@ -1,0 +1,35 @@
+"""Steps that are kept until their update is due."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxrl_tabular._core.kernel import read, write
+
+
+class Log(NamedTuple):
+    """For each step: the entry that it teaches about, a reward or a target, and its importance ratio if off-policy."""
+
+    entry: tuple[Int[Array, "T"], ...]
+    amount: Float[Array, "T"]
+    ratio: Float[Array, "T"] | None
+
+    @staticmethod
+    def empty(length: int, learns_q: bool, off_policy: bool, dtype: Any) -> "Log":
+        entry = (jnp.zeros(length, jnp.int32),) * (2 if learns_q else 1)
+        return Log(entry, jnp.zeros(length, dtype), jnp.zeros(length, dtype) if off_policy else None)
+
+    def put(self, place: Array, entry: tuple[Array, ...], amount: Array, ratio: Array) -> "Log":
+        indices = tuple(write(column, place, value=index) for column, index in zip(self.entry, entry, strict=True))
+        return self._replace(entry=indices).amend(place, amount, ratio)
+
+    def amend(self, place: Array, amount: Array, ratio: Array) -> "Log":
+        ratios = None if self.ratio is None else write(self.ratio, place, value=ratio)
+        return Log(self.entry, write(self.amount, place, value=amount), ratios)
+
+    def entry_at(self, place: Array) -> tuple[Array, ...]:
+        return tuple(read(column, place) for column in self.entry)
+
+    def ratio_at(self, place: Array) -> Any:
+        return 1 if self.ratio is None else read(self.ratio, place)

@@ -1,0 +1,134 @@
+"""The loop of acting and learning, written once, for one run."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrl_tabular._core import batching
+from jaxrl_tabular._core.kernel import when, write
+from jaxrl_tabular._core.random import Stream
+from jaxrl_tabular.learning.policies import Policy
+from jaxrl_tabular.learning.protocol import Learner, Step
+from jaxrl_tabular.learning.schedules import Clock
+from jaxrl_tabular.learning.totals import Total
+from jaxrl_tabular.learning.worlds import Agent, Choice, World
+
+# Each step draws once from four separate generators, so what one party does with its bits never shifts another's.
+LANES = 4
+_TRANSITION, _REWARD_NOISE, _POLICY, _LEARNER = range(LANES)
+
+
+class Progress(NamedTuple):
+    """Everything that changes during a run."""
+
+    clock: Clock
+    memory: Any
+    stream: Stream
+    state: Int[Array, ""]
+    choice: Choice | None  # A′ of the last step, for a learner that looks ahead.
+    episode_start: Int[Array, ""]
+    episode_reward: Total
+    earlier_reward: Total  # Of the episodes that have ended.
+    truncations: Int[Array, ""]
+
+    @staticmethod
+    def beginning(learner: Learner, memory: Any, stream: Stream, visits: Array | None, dtype: Any) -> "Progress":
+        zero, nothing = jnp.int32(0), Total.zero(dtype)
+        choice = Choice(zero, jnp.ones((), dtype) if learner.needs_prob else None) if learner.looks_ahead else None
+        return Progress(Clock(zero, zero, visits), memory, stream, zero, choice, zero, nothing, nothing, zero)
+
+    @property
+    def total_reward(self) -> Total:
+        return self.earlier_reward.plus(self.episode_reward.rounded).plus(self.episode_reward.left_out)
+
+
+class Loop(NamedTuple):
+    """Everything that stays the same."""
+
+    world: World
+    learner: Learner
+    policy: Policy
+    discount: Float[Array, ""]
+    episode_cap: Int[Array, ""]
+
+    def advance(self, progress: Progress, step_limit: Array, episode_limit: Array) -> Progress:
+        """Go on until either count reaches its limit."""
+
+        def stretch(progress: Progress) -> Progress:
+            progress = when(progress.clock.step == progress.episode_start, self._begin_episode, progress)
+            if batching.on_cpu():
+                ended, terminated, progress = lax.while_loop(
+                    lambda carry: ~carry[0] & (carry[2].clock.step < step_limit),
+                    lambda carry: self._take_step(carry[2]),
+                    (jnp.bool_(False), jnp.bool_(False), progress),
+                )
+            else:
+                # In lockstep, an inner loop would make every run wait for the longest episode.
+                ended, terminated, progress = self._take_step(progress)
+            return when(ended, lambda progress: self._end_episode(progress, terminated), progress)
+
+        return lax.while_loop(
+            lambda progress: (progress.clock.step < step_limit) & (progress.clock.episode < episode_limit),
+            stretch,
+            progress,
+        )
+
+    def _agent(self, memory: Any, clock: Clock) -> Agent:
+        return Agent(self.policy, self.learner.values(memory), clock, self.learner.needs_prob)
+
+    def _begin_episode(self, progress: Progress) -> Progress:
+        stream, bits = progress.stream.draw()
+        state, choice = self.world.start(progress.clock.step, bits[_TRANSITION]), None
+        if self.learner.looks_ahead:
+            choice = self.world.choose(self._agent(progress.memory, progress.clock), state, True, bits[_POLICY])
+        return progress._replace(stream=stream, state=state, choice=choice)
+
+    def _take_step(self, progress: Progress) -> tuple[Bool[Array, ""], Bool[Array, ""], Progress]:
+        clock, memory, state = progress.clock, progress.memory, progress.state
+        stream, bits = progress.stream.draw()
+        age = clock.step - progress.episode_start
+        action, prob = progress.choice or self.world.choose(self._agent(memory, clock), state, age == 0, bits[_POLICY])
+        response = self.world.respond(clock.step, state, action, bits[_TRANSITION], bits[_REWARD_NOISE])
+        if clock.visits is not None:
+            clock = clock.replace(visits=write(clock.visits, state, action, value=clock.count(state, action) + 1))
+        step = Step(
+            state=state,
+            action=action,
+            reward=response.reward,
+            next_state=response.next_state,
+            gamma=self.discount,
+            first=age == 0,
+            terminated=response.terminated,
+            ended=response.terminated | response.cut | (age + 1 >= self.episode_cap),
+            next_action=None,
+            prob=prob,
+            next_prob=None,
+            bits=bits[_LEARNER],
+            policy=self.policy,
+            clock=clock,
+        )
+        choice = None
+        if self.learner.looks_ahead:
+            choice = self.world.look_ahead(self._agent(memory, step.next_clock), step.next_state, bits[_POLICY])
+            step = step.replace(next_action=choice.action, next_prob=choice.prob)
+        progress = progress._replace(
+            clock=step.next_clock,
+            memory=self.learner.update(memory, step),
+            stream=stream,
+            state=step.next_state,
+            choice=choice,
+            episode_reward=progress.episode_reward.plus(step.reward),
+        )
+        return step.ended, step.terminated, progress
+
+    def _end_episode(self, progress: Progress, terminated: Bool[Array, ""]) -> Progress:
+        clock = progress.clock
+        return progress._replace(
+            clock=clock.replace(episode=clock.episode + 1),
+            episode_start=clock.step,
+            episode_reward=Total.zero(self.discount.dtype),
+            earlier_reward=progress.total_reward,
+            truncations=progress.truncations + ~terminated,
+        )

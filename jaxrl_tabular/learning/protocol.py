@@ -1,0 +1,168 @@
+"""What a learner is, and what the driver gives it. Built-in learners and users' learners follow the same protocol."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+
+from jaxrl_tabular._core.kernel import read
+from jaxrl_tabular._core.struct import Struct, field
+from jaxrl_tabular.learning.policies import Policy
+from jaxrl_tabular.learning.schedules import Clock, Rate, Schedule
+from jaxrl_tabular.learning.tables import Table, Values
+
+
+class Setup(Struct):
+    """What a learner may know before its first step.
+
+    Attributes:
+        action_mask: True where an action is allowed, `[S, A]`.
+        terminal: The states whose value is 0, `[S]`.
+        key: A random key of the learner's own.
+        dtype: The float type of rewards and values.
+        longest_episode: No episode has more steps; 0 unless the learner sets `stores_episodes`.
+        most_outcomes: No state and action have more distinct outcomes; 0 unless the learner sets `builds_model`.
+    """
+
+    action_mask: Bool[Array, "S A"]
+    terminal: Bool[Array, "S"]
+    key: PRNGKeyArray
+    dtype: Any = field(static=True)
+    longest_episode: int = field(static=True)
+    most_outcomes: int = field(static=True)
+
+    def entries(self, initial: Any, learns_q: bool) -> Float[Array, "S"] | Float[Array, "S A"]:
+        """`initial` as V or Q: 0 in terminal states, and -inf for actions that are not allowed."""
+        initial = jnp.asarray(initial, self.dtype)
+        if not learns_q:
+            return jnp.where(self.terminal, 0, initial)
+        return jnp.where(self.action_mask, jnp.where(self.terminal[:, None], 0, initial), -jnp.inf)
+
+    def table(self, initial: Any = 0.0, step_size: Rate | None = 1.0, *, learns_q: bool = True) -> Table:
+        """A `Table` of `entries` that can `move` by `step_size`."""
+        return Table.of(self.entries(initial, learns_q), step_size)
+
+
+class Step(Struct):
+    """One transition, as a learner sees it.
+
+    Attributes:
+        state: S.
+        action: A.
+        reward: R.
+        next_state: S′, the true successor even when the episode was cut.
+        gamma: The model's discount, whatever happened. To bootstrap, use `discount`.
+        first: The episode began with this step.
+        terminated: The episode came to its natural end.
+        ended: The episode terminated or was cut; the next step starts a new one.
+        next_action: A′, drawn before the update, if the learner `looks_ahead`.
+        prob: The probability with which A was drawn, if the learner `needs_prob`.
+        next_prob: The same for A′.
+        bits: 32 random bits for the learner.
+        policy: The policy that acts.
+        clock: The steps and episodes before this step, and the visits including it.
+    """
+
+    state: Int[Array, ""]
+    action: Int[Array, ""]
+    reward: Float[Array, ""]
+    next_state: Int[Array, ""]
+    gamma: Float[Array, ""]
+    first: Bool[Array, ""]
+    terminated: Bool[Array, ""]
+    ended: Bool[Array, ""]
+    next_action: Any
+    prob: Any
+    next_prob: Any
+    bits: UInt32[Array, ""]
+    policy: Any
+    clock: Clock
+
+    @property
+    def discount(self) -> Float[Array, ""]:
+        """γ, or 0 if the episode terminated, so that `discount * value` is always the right bootstrap."""
+        return jnp.where(self.terminated, 0, self.gamma)
+
+    @property
+    def next_clock(self) -> Clock:
+        """The counts that the choice of A′ sees."""
+        return self.clock.replace(step=self.clock.step + 1)
+
+    def entry(self, learns_q: bool = True) -> tuple[Array, ...]:
+        """The index of what this step teaches about: (S, A) for Q, and (S,) for V."""
+        return (self.state, self.action) if learns_q else (self.state,)
+
+    def rate(self, rate: Rate, learns_q: bool = True) -> Any:
+        """A number itself, or the value of a schedule at this step."""
+        if isinstance(rate, Schedule) and rate.per == "visit":
+            return rate(self.clock.count(*self.entry(learns_q)) - 1)
+        return self.clock.rate(rate)
+
+    def ratio(self, target_policy: Policy | None, values: Values, *, of_next: bool = False) -> Any:
+        """The importance ratio π(A|S) / b(A|S) of this action or the next, which is 1 without a target policy."""
+        if target_policy is None:
+            return jnp.ones_like(self.reward)
+        if of_next:
+            wanted = read(target_policy.probabilities(values, self.next_state, self.next_clock), self.next_action)
+            return jnp.where(self.terminated, 1, wanted / self.next_prob)
+        return read(target_policy.probabilities(values, self.state, self.clock), self.action) / self.prob
+
+
+class Learner(Struct):
+    """The base of learners: a frozen set of numbers, and an `update` that maps memory and a `Step` to new memory.
+
+    By default the memory is one `Table` of Q. Declare every number as a field, so that it can be swept.
+
+    Attributes:
+        initial: The values before learning: a number, or an array of the table's shape.
+        learns_q: False for a learner of V, which needs a fixed policy.
+        looks_ahead: Draw A′ before the update, as SARSA does, and give it as `step.next_action`.
+        needs_prob: Give `step.prob`.
+        needs_visits: Count `step.clock.visits`.
+        stores_episodes: Give `setup.longest_episode`; arrays of that length grow and shrink with it.
+        needs_whole_episodes: The learner discards an episode that was cut, which the run's status then says.
+        builds_model: Give `setup.most_outcomes`.
+        average_reward: The values are differential, not discounted.
+
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> class Myopic(jt.Learner):
+        ...     step_size: float
+        ...     def update(self, q, step):
+        ...         return q.move(step.entry(), step.reward, self.step_size, step.clock)
+        >>> mdp = jt.from_arrays([[[1], [1]]], [[2, 3]], discount=0.5)
+        >>> jt.train(jax.random.key(0), mdp, Myopic(1.0), jt.epsilon_greedy(1.0), steps=50).q.tolist()
+        [[2.0, 3.0]]
+    """
+
+    initial: Any = field(default=0.0, kw_only=True)
+
+    # A subclass may give each of these as a plain class attribute or as a property.
+    learns_q: ClassVar[Any] = True
+    looks_ahead: ClassVar[Any] = False
+    needs_prob: ClassVar[Any] = False
+    needs_visits: ClassVar[Any] = False
+    stores_episodes: ClassVar[Any] = False
+    needs_whole_episodes: ClassVar[Any] = False
+    builds_model: ClassVar[Any] = False
+    average_reward: ClassVar[Any] = False
+
+    def init(self, setup: Setup) -> Any:
+        """The memory before the first step: any pytree of arrays."""
+        return setup.table(self.initial, getattr(self, "step_size", 1.0), learns_q=self.learns_q)
+
+    def update(self, memory: Any, step: Step) -> Any:
+        """The memory after one step. Touch only the entries that change; `when` and `repeat` branch and loop."""
+        raise NotImplementedError
+
+    def values(self, memory: Any) -> Values:
+        """The values that the policy acts on and the run returns."""
+        return memory
+
+    def extras(self, memory: Any) -> dict[str, Array]:
+        """Further results, which become `run.extras`."""
+        return {}
+
+    def evaluated_policy(self, policy: Policy) -> Policy | None:
+        """The policy whose values this learner estimates when `policy` acts, or None for the optimal values."""
+        return None if self.learns_q else policy

@@ -1,0 +1,54 @@
+"""What a run returns."""
+
+from typing import Any
+
+from jaxtyping import Array, Float, Int
+
+from jaxrl_tabular._core.struct import Struct, field
+from jaxrl_tabular.learning.loop import Progress
+
+
+class RunState(Struct):
+    """All that `train(..., resume=run.state)` needs to go on."""
+
+    progress: Progress
+    latest: tuple[Array, ...]
+    status: Int[Array, ""]
+    longest_episode: int = field(static=True)
+
+
+class Run(Struct):
+    """The result of `train` or `replay`. After `resume=`, the counts and totals cover the whole run.
+
+    Attributes:
+        q: The action values `[S, A]`, with -inf where an action is not allowed; None from a learner of V.
+        v: The state values `[S]`; None from a learner of Q.
+        total_reward: The sum of all rewards, undiscounted. It is NaN if the run diverged.
+        steps: The steps taken.
+        episodes: The episodes that ended, whether they terminated or were cut.
+        truncations: The episodes that were cut.
+        status: A `Status` code.
+        curves: One value for each record. "return" (undiscounted) and "length" are means over the episodes that ended
+            since the record before, and "reward" is the mean over those steps. "step" and "episode" are the counts so
+            far. Each metric adds a curve.
+        extras: Whatever else the learner reports.
+        state: For `resume=`.
+    """
+
+    q: Any = field(dims=("state", "action"))
+    v: Any = field(dims=("state",))
+    total_reward: Float[Array, ""] = field(dims=())
+    steps: Int[Array, ""] = field(dims=())
+    episodes: Int[Array, ""] = field(dims=())
+    truncations: Int[Array, ""] = field(dims=())
+    status: Int[Array, ""] = field(dims=())
+    curves: dict[str, Array] = field(dims=("record",))
+    extras: dict[str, Array]
+    state: RunState = field(internal=True, repr=False)
+
+    @property
+    def policy(self) -> Int[Array, "S"]:
+        """The action that is greedy in `q`; of several, the first."""
+        if self.q is None:
+            raise AttributeError("This run learned state values, which say nothing of actions. Use a learner of Q.")
+        return self.q.argmax(-1)

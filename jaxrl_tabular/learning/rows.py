@@ -1,0 +1,69 @@
+"""Operations on one state's row of action values. A short row is unrolled, which keeps it in registers."""
+
+import itertools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
+
+from jaxrl_tabular._core import random
+
+_SHORT = 16
+
+
+def _fold(combine: Callable[[Array, Array], Array], entries: list[Array]) -> Array:
+    """Combine in a balanced tree, whose branches a processor works on at once."""
+    middle = len(entries) // 2
+    return combine(_fold(combine, entries[:middle]), _fold(combine, entries[middle:])) if middle else entries[0]
+
+
+def largest(row: Float[Array, "A"]) -> Float[Array, ""]:
+    # A comparison is a third of the cost of `maximum`, which must pass NaN on. A NaN stays in its table regardless.
+    return _fold(lambda a, b: lax.select(a > b, a, b), list(row)) if len(row) <= _SHORT else row.max()
+
+
+def total(row: Shaped[Array, "A"]) -> Shaped[Array, ""]:
+    return _fold(lax.add, list(row)) if len(row) <= _SHORT else row.sum(dtype=row.dtype)
+
+
+def allowed(row: Float[Array, "A"]) -> Bool[Array, "A"]:
+    """An action that is not allowed has the value -inf, so no step needs to look at the mask."""
+    return row != -jnp.inf
+
+
+def only(flags: Bool[Array, "A"]) -> Int[Array, ""]:
+    """The place of the one flag that is set, or -1 if there are several."""
+    count = len(flags)
+    marks = total(jnp.where(flags, jnp.arange(count, 2 * count, dtype=jnp.int32), 0)) - count
+    return jnp.where((marks >= 0) & (marks < count), marks, -1)
+
+
+def _count_up_to(weights: Shaped[Array, "A"], point_in: Callable[[Array], Array]) -> Int[Array, ""]:
+    """How many running totals of `weights` are at most a point that is chosen, given their sum, below it."""
+    if len(weights) > _SHORT:
+        running = jnp.cumsum(weights, dtype=weights.dtype)
+        return jnp.sum(running[:-1] <= point_in(running[-1]), dtype=jnp.int32)
+    *edges, whole = itertools.accumulate(weights)
+    point = point_in(whole)
+    return _fold(lax.add, [jnp.int32(0), *((edge <= point).astype(jnp.int32) for edge in edges)])
+
+
+def any_of(flags: Bool[Array, "A"], bits: UInt32[Array, ""]) -> Int[Array, ""]:
+    """One of the places that are set, each as likely as the next."""
+    return _count_up_to(flags.astype(jnp.int32), lambda count: random.below(bits, count))
+
+
+def draw(weights: Float[Array, "A"], bits: UInt32[Array, ""]) -> Int[Array, ""]:
+    """A place in proportion to its weight. Whole numbers add up exactly, so a weight of 0 is never drawn."""
+    return _count_up_to((weights * 2.0**30).astype(jnp.int32), lambda whole: random.below(bits, whole))
+
+
+def evenly(flags: Bool[Array, "A"], dtype: jnp.dtype) -> Float[Array, "A"]:
+    """Equal probabilities for the places that are set."""
+    weights = flags.astype(dtype)
+    return weights / total(weights)
+
+
+def mean_under(probabilities: Float[Array, "A"], row: Float[Array, "A"]) -> Float[Array, ""]:
+    return total(probabilities * jnp.where(allowed(row), row, 0))

@@ -1,0 +1,123 @@
+"""The values that a learner estimates and a policy acts on."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxrl_tabular._core.kernel import read, write
+from jaxrl_tabular._core.struct import Struct
+from jaxrl_tabular.learning import rows
+from jaxrl_tabular.learning.schedules import Clock, Rate, Schedule, counts_visits
+from jaxrl_tabular.learning.totals import Total
+
+Index = Array | tuple[Array, ...]
+
+
+def as_tuple(index: Index) -> tuple[Array, ...]:
+    return index if isinstance(index, tuple) else (index,)
+
+
+class Values(Struct):
+    """V or Q, to be read an entry or a row at a time. An action that is not allowed has the value -inf."""
+
+    def __getitem__(self, index: Index) -> Float[Array, "..."]:
+        """`v[state]`, `q[state, action]`, or the row `q[state]`."""
+        raise NotImplementedError
+
+    def whole(self) -> Float[Array, "S"] | Float[Array, "S A"]:
+        """All the values as an array. This costs a whole table, so it has no place in an update."""
+        raise NotImplementedError
+
+    def max(self, state: Int[Array, ""]) -> Float[Array, ""]:
+        """The value of the best allowed action."""
+        return rows.largest(self[state])
+
+    def greedy(self, state: Int[Array, ""]) -> Int[Array, ""]:
+        """The best action, or -1 if several tie."""
+        return _summary(self[state])[1]
+
+
+class Table(Values):
+    """A table of V `[S]` or Q `[S, A]`. Changing it gives a new table at the cost of one row; `Setup.table` makes one."""
+
+    entries: Float[Array, "S"] | Float[Array, "S A"]
+    # Each row's maximum and best action are worked out when it changes. A step then need not wait for that.
+    best_value: Float[Array, "S"] | None
+    best_action: Int[Array, "S"] | None
+    # For step sizes that shrink: the moves made so far, and what rounding has left out of them.
+    moves: Int[Array, "..."] | None
+    left_out: Float[Array, "..."] | None
+
+    @staticmethod
+    def of(entries: Float[Array, "..."], step_size: Rate | None = 1.0) -> "Table":
+        """A table that starts at `entries` and can `move` by `step_size`."""
+        best_value = best_action = None
+        if entries.ndim == 2:
+            best_value = entries.max(1)
+            ties = jnp.sum(entries == best_value[:, None], 1)
+            best_action = jnp.where(ties == 1, entries.argmax(1), -1).astype(jnp.int32)
+        counted = step_size is None or counts_visits(step_size)
+        shrinks = step_size is None or isinstance(step_size, Schedule)
+        moves = jnp.zeros(entries.shape, jnp.int32) if counted else None
+        return Table(entries, best_value, best_action, moves, jnp.zeros_like(entries) if shrinks else None)
+
+    def __getitem__(self, index: Index) -> Float[Array, "..."]:
+        return read(self.entries, *as_tuple(index))
+
+    def whole(self) -> Float[Array, "S"] | Float[Array, "S A"]:
+        return self.entries
+
+    def max(self, state: Int[Array, ""]) -> Float[Array, ""]:
+        return super().max(state) if self.best_value is None else read(self.best_value, state)
+
+    def greedy(self, state: Int[Array, ""]) -> Int[Array, ""]:
+        return super().greedy(state) if self.best_action is None else read(self.best_action, state)
+
+    def set(self, index: Index, value: Float[Array, ""]) -> Self:
+        """The table with one entry changed."""
+        index = as_tuple(index)
+        if len(index) != self.entries.ndim:
+            raise IndexError(f"An entry of this table has {self.entries.ndim} indices, not {len(index)}.")
+        changed = self.replace(entries=write(self.entries, *index, value=value))
+        if self.best_value is None or self.best_action is None:
+            return changed
+        state, action = index
+        value, action = _summary(changed[state])
+        return changed.replace(
+            best_value=write(self.best_value, state, value=value),
+            best_action=write(self.best_action, state, value=action),
+        )
+
+    def add(self, index: Index, amount: Float[Array, ""]) -> Self:
+        """The table with `amount` added to one entry."""
+        index = as_tuple(index)
+        if self.left_out is None:
+            return self.set(index, self[index] + amount)
+        entry = Total(self[index], read(self.left_out, *index)).plus(amount)
+        return self.replace(left_out=write(self.left_out, *index, value=entry.left_out)).set(index, entry.rounded)
+
+    def next_step_size(self, index: Index, step_size: Rate | None, clock: Clock) -> tuple[Self, Any]:
+        """Count a move of one entry, and return the table and the step size of that move."""
+        if self.moves is None:
+            return self, clock.rate(1.0 if step_size is None else step_size)
+        earlier = read(self.moves, *as_tuple(index))
+        counted = self.replace(moves=write(self.moves, *as_tuple(index), value=earlier + 1))
+        return counted, step_after(earlier, step_size, self.entries.dtype)
+
+    def move(
+        self, index: Index, target: Float[Array, ""], step_size: Rate | None, clock: Clock, weight: Any = 1
+    ) -> Self:
+        """entry += step size × weight × (target − entry). A `step_size` of None is the sample average."""
+        table, size = self.next_step_size(index, step_size, clock)
+        return table.add(index, size * weight * (target - table[index]))
+
+
+def step_after(moves: Int[Array, "*shape"], step_size: Any, dtype: Any) -> Float[Array, "*shape"]:
+    """The step size that ticks by visits, after so many moves."""
+    return 1 / (moves + 1).astype(dtype) if step_size is None else step_size(moves)
+
+
+def _summary(row: Float[Array, "A"]) -> tuple[Float[Array, ""], Int[Array, ""]]:
+    best = rows.largest(row)
+    return best, rows.only(row == best)

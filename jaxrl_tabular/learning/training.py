@@ -1,0 +1,108 @@
+"""Learning by acting in a model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxrl_tabular._core.precision import is_traced
+from jaxrl_tabular.learning import arguments
+from jaxrl_tabular.learning.protocol import Learner
+from jaxrl_tabular.learning.records import MOST_STEPS, Budget
+from jaxrl_tabular.learning.results import Run, RunState
+from jaxrl_tabular.learning.worlds import Simulation
+from jaxrl_tabular.mdp.checks import Checks
+from jaxrl_tabular.mdp.host_arrays import namespace
+from jaxrl_tabular.mdp.model import MDP
+
+# Far above the 6,500 steps that a random walk needs on average to cross the cliff, and spent in a few milliseconds.
+DEFAULT_EPISODE_CAP = 100_000
+
+
+def train(
+    key: PRNGKeyArray,
+    mdp: MDP,
+    learner: Learner,
+    policy: Any,
+    *,
+    steps: Any = None,
+    episodes: Any = None,
+    max_episode_steps: Any = None,
+    records: int = 100,
+    metrics: Mapping[str, Any] | None = None,
+    exploring_starts: bool = False,
+    resume: RunState | None = None,
+) -> Run:
+    """Run one agent: draw A ~ policy(S) and (R, S′) ~ mdp, let the learner update, and repeat.
+
+    A plain call, `jax.jit`, `jax.vmap` and `sweep` give the same numbers for the same key.
+
+    Args:
+        key: A JAX key. The environment and the agent draw from separate streams seeded by it.
+        mdp: The model.
+        learner: Such as `q_learning(0.1)`.
+        policy: Such as `epsilon_greedy(0.1)`, or a fixed table of actions `[S]` or probabilities `[S, A]`.
+        steps: The budget in steps, below 2³¹. Give this or `episodes`.
+        episodes: The budget in episodes.
+        max_episode_steps: Cut an episode after so many steps; the learner bootstraps, and a new one begins. The default
+            is the model's time limit. Without one, episodes are cut at 100,000 steps if the budget is in episodes or
+            the learner stores them, and the status is then `Status.CUT_OFF`.
+        records: The length of each curve. The records split the budget evenly.
+        metrics: Further curves by name: metrics from `jt.metrics`, or functions from a `Snapshot` to an array.
+        exploring_starts: Begin each episode with a uniformly random non-terminal state and allowed action.
+        resume: The `state` of an earlier run, to go on exactly as if its budget had been larger. `key` is not used.
+
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> mdp = jt.from_gymnasium("CliffWalking-v1", discount=1.0)
+        >>> run = jt.train(jax.random.key(0), mdp, jt.q_learning(0.5), jt.epsilon_greedy(0.1), episodes=500)
+        >>> round(float(run.q[36].max())), run.curves["return"].shape
+        (-13, (100,))
+    """
+    arguments.require_types(key, learner)
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"mdp must come from a builder such as jt.from_gymnasium, not be a {type(mdp).__name__}.")
+    if mdp.terminal.ndim != 1:
+        raise ValueError("mdp is a stack of models. Train on it with `jax.vmap`.")
+    if (steps is None) == (episodes is None):
+        raise ValueError("Give exactly one budget: steps= or episodes=.")
+    if resume is not None and not isinstance(resume, RunState):
+        raise TypeError(f"resume must be the `state` of a run, not a {type(resume).__name__}.")
+    checks = Checks(mdp.labels, mdp.is_valid())  # type: ignore[arg-type]
+    in_episodes = steps is None
+    amount = arguments.count(*(("episodes", episodes) if in_episodes else ("steps", steps)), checks)
+
+    limit = mdp.max_episode_steps
+    if max_episode_steps is not None:
+        limit = arguments.count("max_episode_steps", max_episode_steps, checks)
+    default = np.int32(DEFAULT_EPISODE_CAP if in_episodes or learner.stores_episodes else MOST_STEPS)
+    cap = namespace(limit).where(limit > 0, limit, default)
+
+    room = 0
+    if learner.stores_episodes:
+        longest, carried = DEFAULT_EPISODE_CAP if is_traced(cap) else int(cap), resume.longest_episode if resume else 0
+        longest = longest if in_episodes or is_traced(amount) else min(longest, carried + int(amount) + 1)
+        room = max(arguments.storage_for(longest), carried)
+
+    return arguments.run_checked(
+        checks,
+        mdp,
+        key=key,
+        world=Simulation(mdp.unlabelled(), bool(exploring_starts)),
+        learner=learner,
+        policy=policy,
+        discount=mdp.discount,
+        action_mask=mdp.action_mask,
+        terminal=mdp.terminal,
+        budget=Budget(amount, np.bool_(in_episodes)),  # type: ignore[arg-type]
+        episode_cap=cap,
+        cap_was_asked_for=limit > 0,
+        records=records,
+        metrics=metrics,
+        resume=resume,
+        exploring_starts=bool(exploring_starts),
+        longest_episode=room,
+        paused_episode=0 if in_episodes else room,
+        most_outcomes=mdp.outcomes().prob.shape[-1] if learner.builds_model else 0,
+    )

@@ -1,0 +1,264 @@
+"""Sampling transitions, and learning from given ones."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxrl_tabular._core.kernel import write
+from jaxrl_tabular._core.precision import is_traced
+from jaxrl_tabular._core.struct import Struct, field
+from jaxrl_tabular.learning import arguments
+from jaxrl_tabular.learning.policies import Policy
+from jaxrl_tabular.learning.protocol import Learner, Setup, Step
+from jaxrl_tabular.learning.records import MOST_STEPS, Budget
+from jaxrl_tabular.learning.results import Run
+from jaxrl_tabular.learning.schedules import Clock
+from jaxrl_tabular.learning.tables import Table, Values
+from jaxrl_tabular.learning.training import train
+from jaxrl_tabular.learning.worlds import Playback
+from jaxrl_tabular.mdp.checks import Checks, is_index
+from jaxrl_tabular.mdp.host_arrays import as_floats, as_numbers, namespace, require_memory, surely
+from jaxrl_tabular.mdp.model import MDP
+
+
+class Transitions(Struct):
+    """Steps in the order in which they happened, each field of shape `[T]`.
+
+    Attributes:
+        state: S.
+        action: A.
+        reward: R.
+        next_state: The true successor S′, also where the episode ended.
+        terminated: The episode came to its natural end.
+        truncated: The episode was cut. Optional.
+        prob: The probability with which the action was drawn. Optional.
+        next_action: The action drawn in S′. It matters only where an episode was cut. Optional.
+    """
+
+    state: Any = field(dims=("time",))
+    action: Any = field(dims=("time",))
+    reward: Any = field(dims=("time",))
+    next_state: Any = field(dims=("time",))
+    terminated: Any = field(dims=("time",))
+    truncated: Any = field(dims=("time",), default=None)
+    prob: Any = field(dims=("time",), default=None)
+    next_action: Any = field(dims=("time",), default=None)
+
+
+_COLUMNS = [each.name for each in dataclasses.fields(Transitions)]  # type: ignore[arg-type]
+
+
+class _Scribe(Learner):
+    """Learns nothing, and writes each step down."""
+
+    length: int = field(static=True)
+    looks_ahead: ClassVar[Any] = True
+    needs_prob: ClassVar[Any] = True
+
+    def init(self, setup: Setup) -> tuple[Table, dict[str, Array]]:
+        kinds = {"reward": setup.dtype, "prob": setup.dtype, "terminated": bool, "truncated": bool}
+        return super().init(setup), {name: jnp.zeros(self.length, kinds.get(name, jnp.int32)) for name in _COLUMNS}
+
+    def update(self, memory: Any, step: Step) -> Any:
+        table, columns = memory
+        row = vars(step) | {"truncated": step.ended & ~step.terminated}
+        return table, {name: write(column, step.clock.step, value=row[name]) for name, column in columns.items()}
+
+    def values(self, memory: Any) -> Table:
+        return memory[0]
+
+    def extras(self, memory: Any) -> dict[str, Array]:
+        return memory[1]
+
+
+def rollout(
+    key: PRNGKeyArray, mdp: MDP, policy: Any, *, steps: int, q: Any = None, max_episode_steps: Any = None
+) -> Transitions:
+    """Sample `steps` transitions, A ~ policy(S) and (R, S′) ~ mdp, beginning a new episode whenever one ends.
+
+    Args:
+        key: A JAX key.
+        mdp: The model.
+        policy: A table of actions `[S]` or probabilities `[S, A]`, or a policy such as `epsilon_greedy(0.1)`.
+        steps: T, which sets a shape.
+        q: The action values `[S, A]` that such a policy acts on.
+        max_episode_steps: Cut an episode after so many steps. The default is the model's time limit, if it has one.
+
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> mdp = jt.from_arrays([[0, 1, 0], [0, 0, 1], [0, 0, 1]], [1, 2, 0], discount=1, start=0, terminal=[2])
+        >>> steps = jt.rollout(jax.random.key(0), mdp, [0, 0, 0], steps=3)
+        >>> steps.state.tolist(), steps.reward.tolist(), steps.terminated.tolist()
+        ([0, 1, 0], [1.0, 2.0, 1.0], [False, True, False])
+    """
+    if isinstance(policy, Policy) and q is None:
+        raise ValueError("This policy acts on action values. Give them as q=, or give a table as the policy.")
+    length = arguments.shape_count("steps", steps, MOST_STEPS - 1)
+    require_memory(64 * length, f"A rollout of {length:,} steps")
+    scribe = _Scribe(length, initial=0.0 if q is None else q)
+    run = train(key, mdp, scribe, policy, steps=length, max_episode_steps=max_episode_steps, records=1)
+    return Transitions(**run.extras)
+
+
+class _NoPolicy(Policy):
+    is_given: ClassVar[bool] = False
+
+    def probabilities(self, q: Values, state: Array, clock: Clock) -> Float[Array, "A"]:
+        raise ValueError(
+            "This learner needs something that the transitions do not hold: the acting policy's probabilities, or the "
+            "next action where an episode is cut. Give `policy`, or the columns `prob` and `next_action`."
+        )
+
+
+def replay(
+    key: PRNGKeyArray,
+    transitions: Any,
+    learner: Learner,
+    policy: Any = None,
+    *,
+    mdp: MDP | None = None,
+    shape: tuple[int, int] | None = None,
+    discount: Any = None,
+    action_mask: Any = None,
+    records: int = 100,
+    metrics: Mapping[str, Any] | None = None,
+) -> Run:
+    """Feed logged transitions to a learner, in order, as if it had just made them.
+
+    An episode counts as cut wherever the next row does not start from `next_state`, and at the last row, unless it
+    terminated there.
+
+    Args:
+        key: A JAX key, for learners that draw at random.
+        transitions: `Transitions`, or a mapping or a DataFrame with its fields as columns. States and actions are indices.
+        learner: Any learner.
+        policy: The policy that acted. It is needed only for what the log lacks: Expected SARSA's probabilities,
+            importance ratios without `prob`, and SARSA's A′ at a cut without `next_action`.
+        mdp: A model that gives the shape, the discount and the mask, and the truth for `metrics`.
+        shape: Without a model, the numbers of states and of actions.
+        discount: Without a model, γ.
+        action_mask: Without a model, where actions are allowed, `[S, A]`; by default everywhere.
+        records: The length of each curve.
+        metrics: As in `train`.
+
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> log = dict(state=[0, 0, 0], action=[0, 0, 0], reward=[1, 1, 1], next_state=[0, 0, 1], terminated=[0, 0, 1])
+        >>> jt.replay(jax.random.key(0), log, jt.mc_prediction(first_visit=False), shape=(2, 1), discount=1).v.tolist()
+        [2.0, 0.0]
+    """
+    arguments.require_types(key, learner)
+    if mdp is not None and all(each is None for each in (shape, discount, action_mask)):
+        checks = Checks(mdp.labels, mdp.is_valid())  # type: ignore[arg-type]
+        discount, action_mask, terminal = mdp.discount, mdp.action_mask, mdp.terminal
+    elif mdp is None and shape is not None and discount is not None:
+        checks = Checks()
+        discount = checks.fraction("discount", discount)
+        action_mask, terminal = _space(shape, action_mask, checks)
+    else:
+        raise ValueError("Give either mdp=, or shape=(states, actions) and discount=.")
+
+    log = _playback(transitions, action_mask, checks)
+    return arguments.run_checked(
+        checks,
+        mdp,
+        key=key,
+        world=log,
+        learner=learner,
+        policy=_NoPolicy() if policy is None else policy,
+        discount=discount,
+        action_mask=action_mask,
+        terminal=terminal,
+        budget=Budget(np.int32(len(log.state)), np.False_),  # type: ignore[arg-type]
+        episode_cap=np.int32(min(len(log.state), MOST_STEPS)),
+        cap_was_asked_for=np.True_,
+        records=records,
+        metrics=metrics,
+        longest_episode=arguments.storage_for(len(log.state)) if learner.stores_episodes else 0,
+        paused_episode=0,
+        most_outcomes=_most_outcomes(log, len(terminal)) if learner.builds_model else 0,
+    )
+
+
+def _space(shape: Any, action_mask: Any, checks: Checks) -> tuple[Any, Any]:
+    if np.shape(shape) != (2,):
+        raise ValueError(f"shape must be the pair (states, actions), but is {shape!r}.")
+    shape = tuple(arguments.shape_count("Each number in shape", size, 2**30) for size in shape)
+    require_memory(16 * shape[0] * shape[1], f"A table of shape {shape}")
+    mask = np.ones(shape, bool) if action_mask is None else checks.flags("action_mask", action_mask)
+    if mask.shape != shape:
+        raise ValueError(f"action_mask must have shape {shape}, not {mask.shape}.")
+    checks.require(mask.any(1), lambda s: f"action_mask allows no action in state {s}. Allow at least one.")
+    return mask, np.zeros(shape[0], bool)
+
+
+def _columns(transitions: Any) -> dict[str, Any]:
+    given = vars(transitions) if isinstance(transitions, Transitions) else transitions
+    if not hasattr(given, "keys"):
+        raise TypeError(f"transitions must be Transitions, a mapping or a DataFrame, not {type(given).__name__}.")
+    found = {"_".join(str(name).lower().split()): given[name] for name in given}
+    if missing := [name for name in _COLUMNS[:5] if found.get(name) is None]:
+        raise ValueError(f"transitions lacks the columns {missing}; it has {list(given)}.")
+    columns = {name: as_numbers(name, found[name]) for name in _COLUMNS if found.get(name) is not None}
+    shapes = {name: column.shape for name, column in columns.items()}
+    if len(set(shapes.values())) > 1 or len(shapes["state"]) != 1 or not shapes["state"][0]:
+        raise ValueError(f"The columns of transitions must have one shape [T], with T > 0, but have {shapes}.")
+    return columns
+
+
+def _playback(transitions: Any, action_mask: Any, checks: Checks) -> Playback:
+    columns = _columns(transitions)
+    xp = namespace(action_mask, *columns.values())
+
+    def require(name: str, ok: Any, wanted: str) -> None:
+        checks.require(ok, lambda t: f"{name} must be {wanted}, but row {t} has {columns[name][t]}.")
+
+    def indices(name: str, size: int) -> Any:
+        require(name, is_index(columns[name] * 1, size), f"a whole number from 0 to {size - 1}")
+        return columns[name].astype(np.int32)
+
+    def actions(name: str, states: Any, unused: Any) -> Any:
+        chosen = indices(name, action_mask.shape[1])
+        require(name, xp.asarray(action_mask)[states, chosen] | unused, "allowed by the action mask")
+        return chosen
+
+    state, next_state = (indices(name, len(action_mask)) for name in ("state", "next_state"))
+    action, terminated = actions("action", state, False), checks.flags("terminated", columns["terminated"])
+    require("reward", xp.isfinite(columns["reward"]), "finite")
+    joins = (xp.roll(state, -1) == next_state) & (np.arange(len(state)) < len(state) - 1)
+    cut = ~terminated & (~joins | checks.flags("truncated", columns.get("truncated", False)))
+
+    at_cuts = actions("next_action", next_state, ~cut) if "next_action" in columns else -1
+    prob = next_prob = None
+    if "prob" in columns:
+        prob = as_floats(columns["prob"])
+        require("prob", (prob > 0) & (prob <= 1 + 1e-6), "above 0 and at most 1")
+        next_prob = xp.where(cut, 0, xp.roll(prob, -1))
+    return Playback(
+        state=state,
+        action=action,
+        reward=as_floats(columns["reward"]),
+        next_state=next_state,
+        terminated=terminated,
+        cut=cut,
+        prob=prob,
+        # After termination nothing is bootstrapped, but the action must be an allowed one, whose value is finite.
+        next_action=xp.where(
+            terminated, xp.asarray(action_mask.argmax(1))[next_state], xp.where(cut, at_cuts, xp.roll(action, -1))
+        ).astype(np.int32),
+        next_prob=next_prob,
+        lacks_next_action="next_action" not in columns and not surely(~cut),
+        lacks_next_prob=not surely(~cut),
+    )
+
+
+def _most_outcomes(log: Playback, states: int) -> int:
+    """The most distinct outcomes that any state and action have in the log."""
+    if is_traced(log):
+        return min(2 * states, len(log.state))
+    distinct = np.unique(np.stack([log.state, log.action, log.next_state, log.terminated], 1), axis=0)
+    return int(np.unique(distinct[:, :2], axis=0, return_counts=True)[1].max())

@@ -1,0 +1,154 @@
+"""Where a run's experience comes from: a model, or a log of transitions."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from jaxrl_tabular._core.kernel import read, when
+from jaxrl_tabular._core.struct import Struct, field
+from jaxrl_tabular.learning import rows
+from jaxrl_tabular.learning.policies import Policy
+from jaxrl_tabular.learning.schedules import Clock
+from jaxrl_tabular.learning.tables import Values
+from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.mdp.sampling import Sampler
+
+State = Int[Array, ""]
+Bits = UInt32[Array, ""]
+
+
+class Choice(NamedTuple):
+    """An action, with the probability that it had if the learner needs that."""
+
+    action: Int[Array, ""]
+    prob: Float[Array, ""] | None
+
+
+class Agent(NamedTuple):
+    """What it takes to choose an action at one moment."""
+
+    policy: Policy
+    values: Values
+    clock: Clock
+    needs_prob: bool
+
+    def act(self, state: State, bits: Bits) -> Int[Array, ""]:
+        return self.policy.act(self.values, state, self.clock, bits)
+
+    def choice(self, state: State, action: Int[Array, ""]) -> Choice:
+        if not self.needs_prob:
+            return Choice(action, None)
+        return Choice(action, read(self.policy.probabilities(self.values, state, self.clock), action))
+
+
+class Response(NamedTuple):
+    next_state: State
+    reward: Float[Array, ""]
+    terminated: Bool[Array, ""]
+    cut: Any
+
+
+class World(Struct):
+    def ready(self, dtype: Any) -> "World":
+        """The same world with its tables in the form that the loop reads."""
+        raise NotImplementedError
+
+    def reward_size(self) -> Float[Array, ""]:
+        """No reward is larger in magnitude."""
+        raise NotImplementedError
+
+    def start(self, step: Int[Array, ""], bits: Bits) -> State:
+        raise NotImplementedError
+
+    def choose(self, agent: Agent, state: State, first: Any, bits: Bits) -> Choice:
+        """The action to take now; `first` says that the episode has just begun."""
+        raise NotImplementedError
+
+    def respond(self, step: Int[Array, ""], state: State, action: Array, bits: Bits, noise_bits: Bits) -> Response:
+        raise NotImplementedError
+
+    def look_ahead(self, agent: Agent, next_state: State, bits: Bits) -> Choice:
+        """A′, which is taken next unless the episode ends."""
+        raise NotImplementedError
+
+
+class Simulation(World):
+    mdp: MDP
+    exploring_starts: bool = field(static=True)
+    sampler: Any = None
+
+    def ready(self, dtype: Any) -> "Simulation":
+        mdp = self.mdp
+        if self.exploring_starts:
+            anywhere = ~mdp.terminal | mdp.terminal.all()
+            mdp = Struct.replace(mdp, start=anywhere.astype(jnp.float32) / anywhere.sum(dtype=jnp.float32))
+        return self.replace(sampler=Sampler.of(mdp, dtype))
+
+    def reward_size(self) -> Float[Array, ""]:
+        noise = 0 if self.sampler.reward_std is None else 6 * self.sampler.reward_std.max()
+        return jnp.abs(self.sampler.reward).max() + noise
+
+    def start(self, step: Int[Array, ""], bits: Bits) -> State:
+        return self.sampler.start(bits)
+
+    def choose(self, agent: Agent, state: State, first: Any, bits: Bits) -> Choice:
+        def explore(choice: Choice) -> Choice:
+            allowed = read(self.mdp.action_mask, state)
+            prob = None if choice.prob is None else 1 / rows.total(allowed.astype(choice.prob.dtype))
+            return Choice(rows.any_of(allowed, bits), prob)
+
+        choice = self.look_ahead(agent, state, bits)
+        return when(first, explore, choice) if self.exploring_starts else choice
+
+    def respond(self, step: Int[Array, ""], state: State, action: Array, bits: Bits, noise_bits: Bits) -> Response:
+        return Response(*self.sampler.step(state, action, bits, noise_bits), cut=False)
+
+    def look_ahead(self, agent: Agent, next_state: State, bits: Bits) -> Choice:
+        return agent.choice(next_state, agent.act(next_state, bits))
+
+
+class Playback(World):
+    """Logged steps. A `next_action` of -1, or a `next_prob` of 0, was not logged, and comes from the policy."""
+
+    state: Int[Array, "T"]
+    action: Int[Array, "T"]
+    reward: Float[Array, "T"]
+    next_state: Int[Array, "T"]
+    terminated: Bool[Array, "T"]
+    cut: Bool[Array, "T"]
+    prob: Any
+    next_action: Int[Array, "T"]
+    next_prob: Any
+    lacks_next_action: bool = field(static=True)
+    lacks_next_prob: bool = field(static=True)
+
+    def ready(self, dtype: Any) -> "Playback":
+        floats = {name: getattr(self, name) for name in ("reward", "prob", "next_prob")}
+        return self.replace(**{name: None if x is None else x.astype(dtype) for name, x in floats.items()})
+
+    def reward_size(self) -> Float[Array, ""]:
+        return jnp.abs(self.reward).max()
+
+    def start(self, step: Int[Array, ""], bits: Bits) -> State:
+        return read(self.state, step)
+
+    def choose(self, agent: Agent, state: State, first: Any, bits: Bits) -> Choice:
+        action = read(self.action, agent.clock.step)
+        logged = agent.needs_prob and self.prob is not None
+        return Choice(action, read(self.prob, agent.clock.step)) if logged else agent.choice(state, action)
+
+    def respond(self, step: Int[Array, ""], state: State, action: Array, bits: Bits, noise_bits: Bits) -> Response:
+        return Response(*(read(column, step) for column in (self.next_state, self.reward, self.terminated, self.cut)))
+
+    def look_ahead(self, agent: Agent, next_state: State, bits: Bits) -> Choice:
+        step = agent.clock.step - 1
+        action = read(self.next_action, step)
+        if self.lacks_next_action:
+            action = when(action < 0, lambda _: agent.act(next_state, bits), action)
+        if not agent.needs_prob or self.next_prob is None:
+            return agent.choice(next_state, action)
+        prob = read(self.next_prob, step)
+        if self.lacks_next_prob:
+            prob = jnp.where(prob > 0, prob, agent.choice(next_state, action).prob)  # type: ignore[arg-type]
+        return Choice(action, prob)
