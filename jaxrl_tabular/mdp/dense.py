@@ -48,7 +48,9 @@ class DenseTransitions(Transitions):
         pieces, rest = divmod(self.width, lanes)
 
         def products(column: Array | int, length: int) -> Array:
-            rows = lax.dynamic_slice(self.prob, (first, jnp.int32(column)), (count, length), allow_negative_indices=False)
+            rows = lax.dynamic_slice(
+                self.prob, (first, jnp.int32(column)), (count, length), allow_negative_indices=False
+            )
             return rows * read(v, column, count=length)[None]
 
         sums = repeat(pieces, lambda i, sums: sums + products(i * lanes, lanes), jnp.zeros((count, lanes), v.dtype))

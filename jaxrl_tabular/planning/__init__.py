@@ -1,6 +1,9 @@
 """Dynamic programming with certified answers."""
 
+from jaxrl_tabular.planning.average_reward import solve_average_reward
 from jaxrl_tabular.planning.evaluation import evaluate_policy
+from jaxrl_tabular.planning.finite_horizon import backward_induction
+from jaxrl_tabular.planning.in_place import in_place_value_iteration
 from jaxrl_tabular.planning.operators import (
     bellman_expectation,
     bellman_optimality,
@@ -10,21 +13,44 @@ from jaxrl_tabular.planning.operators import (
     v_from_q,
 )
 from jaxrl_tabular.planning.policy_improvement import policy_iteration, solve
-from jaxrl_tabular.planning.solution import History, Solution
+from jaxrl_tabular.planning.prioritized import prioritized_sweeping
+from jaxrl_tabular.planning.real_time import rtdp
+from jaxrl_tabular.planning.soft import soft_value_iteration
+from jaxrl_tabular.planning.solution import (
+    AverageRewardSolution,
+    FiniteHorizonSolution,
+    History,
+    RealTimeSolution,
+    SoftSolution,
+    Solution,
+)
 from jaxrl_tabular.planning.synchronous import modified_policy_iteration, value_iteration
+from jaxrl_tabular.planning.visits import occupancy, stationary_distribution
 
 __all__ = [
+    "AverageRewardSolution",
+    "FiniteHorizonSolution",
     "History",
+    "RealTimeSolution",
+    "SoftSolution",
     "Solution",
+    "backward_induction",
     "bellman_expectation",
     "bellman_optimality",
     "evaluate_policy",
     "greedy_policy",
+    "in_place_value_iteration",
     "modified_policy_iteration",
+    "occupancy",
     "optimal_actions",
     "policy_iteration",
+    "prioritized_sweeping",
     "q_from_v",
+    "rtdp",
+    "soft_value_iteration",
     "solve",
+    "solve_average_reward",
+    "stationary_distribution",
     "v_from_q",
     "value_iteration",
 ]

@@ -11,8 +11,8 @@ from jaxrl_tabular.mdp.host_arrays import as_floats, as_numbers, namespace
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning.stopping import Stopping
 
-DEFAULT_MAX_ITERATIONS = 5_000_000
-_LONGEST_COUNT = np.iinfo(np.int32).max
+DEFAULT_CAP = 5_000_000
+LONGEST_COUNT = 2_000_000_000  # It fits in int32 even after rounding to float32.
 # Beyond this discount, 1 / (1 − γ) is too loose a bound on the length of episodes that end.
 _NEAR_ONE = 1 - 1e-6
 
@@ -46,7 +46,7 @@ def count(checks: Checks, name: str, value: Any, least: int) -> Any:
         (number >= least) & (xp.floor(number) == number),
         lambda: f"{name} must be a whole number of at least {least}, but is {value}.",
     )
-    return xp.minimum(number, _LONGEST_COUNT).astype(np.int32)
+    return xp.minimum(number, LONGEST_COUNT).astype(np.int32)
 
 
 def size(checks: Checks, name: str, value: Any, least: int) -> int:
@@ -59,14 +59,16 @@ def size(checks: Checks, name: str, value: Any, least: int) -> int:
     return int(count(checks, name, value, least))
 
 
-def stopping_for(checks: Checks, mdp: MDP, tol: Any, max_iterations: Any, verbatim: bool = False) -> Stopping:
+def stopping_for(
+    checks: Checks, mdp: MDP, tol: Any, max_iterations: Any, verbatim: bool = False, default_cap: int = DEFAULT_CAP
+) -> Stopping:
     """The caller's limits. Call this after every other check, as it takes over their verdict."""
     bound = np.float64(-1)
     if tol is not None:
         bound = checks.scalar("tol", tol)
         checks.require(bound >= 0, lambda: f"tol must be at least 0, but is {tol}.")
     capped = max_iterations is not None
-    cap = count(checks, "max_iterations", max_iterations, 1) if capped else np.int32(DEFAULT_MAX_ITERATIONS)
+    cap = count(checks, "max_iterations", max_iterations, 1) if capped else np.int32(default_cap)
     near_one = isinstance(mdp.discount, jax.core.Tracer) or bool(mdp.discount > _NEAR_ONE)
     return Stopping(bound, cap, np.bool_(capped), np.bool_(capped or verbatim), checks.valid, near_one)
 
@@ -127,6 +129,8 @@ def policy_table(checks: Checks, mdp: MDP, name: str, value: Any) -> Any:
         )
     checks.require(
         mask | ~used,
-        lambda s, a: f"{name} takes an unavailable action: {checks.place(s, a)}. See `mdp.action_mask` for those allowed.",
+        lambda s, a: (
+            f"{name} takes an unavailable action: {checks.place(s, a)}. See `mdp.action_mask` for those allowed."
+        ),
     )
     return policy

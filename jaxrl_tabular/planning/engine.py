@@ -216,7 +216,9 @@ def _horizon_problem(problem: Problem, search: _Search, estimate: Estimate) -> P
 
 
 def _horizon_stopping(stopping: Stopping) -> Stopping:
-    return stopping.replace(tol=jnp.zeros_like(stopping.tol), max_iterations=jnp.full_like(stopping.max_iterations, 10_000))
+    return stopping.replace(
+        tol=jnp.zeros_like(stopping.tol), max_iterations=jnp.full_like(stopping.max_iterations, 10_000)
+    )
 
 
 def _proved_horizon(search: _Search, estimate: Estimate) -> Float[Array, ""]:

@@ -23,6 +23,7 @@ from jaxrl_tabular.planning.stopping import Fault, Finding, Stopping
 HistoryKind = Literal["errors", "values"] | bool | None
 Method = Callable[..., tuple[Any, Finding]]
 
+_FIRST_RECORDS = 256
 _FAULTS = {
     Fault.NEVER_ENDS: (
         "The values are unbounded or undefined at discount 1: from {place} the episode never ends, and the rewards "
@@ -43,11 +44,6 @@ _FAULTS = {
 }
 
 
-def compiled(method: Method) -> Method:
-    """Compile `method(mdp, stopping, ...)`, which is written for one model and is not differentiated."""
-    return jax.jit(functools.wraps(method)(lambda *args: one_at_a_time(method)(*lax.stop_gradient(args))))
-
-
 def planner(method: Method, follows_input: bool = False) -> Method:
     """Compile a method that returns a `Solution`, and give its values their derivatives.
 
@@ -58,26 +54,36 @@ def planner(method: Method, follows_input: bool = False) -> Method:
     def differentiable(mdp: MDP, stopping: Stopping, *inputs: Any) -> tuple[Solution, Finding]:
         solution, finding = one_at_a_time(method)(*lax.stop_gradient((mdp, stopping, *inputs)))
         policy = inputs[0] if follows_input else solution.policy
-        # An iterate that was cut short is no fixed point, so the implicit derivative would not be its own.
-        trusted = solution.converged | (~stopping.capped & jnp.isfinite(solution.error_bound))
-        v, q = as_values_of(mdp, policy, jnp.zeros_like(solution.v), (solution.v, solution.q), trusted)
+        v, q = as_values_of(mdp, policy, (solution.v, solution.q), is_fixed_point(solution, stopping))
         return solution.replace(v=v, q=q), finding
 
     return jax.jit(differentiable)
 
 
+def is_fixed_point(solution: Solution, stopping: Stopping) -> Any:
+    """An iterate that was cut short is no fixed point, so the implicit derivative would not be its own."""
+    return solution.converged | (~stopping.capped & jnp.isfinite(solution.error_bound))
+
+
 def plan(
-    method: Method, checks: Checks, mdp: MDP, *inputs: Any, tol: Any, max_iterations: Any, history: HistoryKind = None
+    method: Method,
+    checks: Checks,
+    mdp: MDP,
+    *inputs: Any,
+    tol: Any,
+    max_iterations: Any,
+    history: HistoryKind = None,
+    default_cap: int = arguments.DEFAULT_CAP,
 ) -> Any:
     """Call a compiled method. A plain call that does not converge raises, unless it set `max_iterations`."""
     if history not in (None, False, True, "errors", "values"):
         raise ValueError(f"history must be 'errors', 'values' or None, but is {history!r}.")
-    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, verbatim=bool(history))
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, bool(history), default_cap)
     mdp = mdp.unlabelled()
 
     def run(records: int) -> Any:
         limits = stopping
-        if records:
+        if history:
             limits = stopping.replace(records=records, records_values=history == "values")
             width = 2 + mdp.num_states * limits.records_values
             require_memory(8 * records * width, "The history", "Set a lower max_iterations, or history='errors'.")
@@ -87,24 +93,25 @@ def plan(
         if history and max_iterations is None:
             raise ValueError("Under a transform, a history needs max_iterations, which sets its length.")
         return run(arguments.size(checks, "max_iterations", max_iterations, 1) if history else 0)[0]
-    result, finding = run(0)
+    result, finding = run(_FIRST_RECORDS)
     if max_iterations is None and not result.converged:
-        raise ConvergenceError(_explanation(checks, result, finding, tol))
-    if history:
-        # The first run says how long the history must be. Rounding that up lets calls share a compilation.
-        result, _ = run(max(256, 1 << int(result.iterations + 16).bit_length()))
-        used = ~np.isnan(result.history.backups)
-        result = result.replace(history=jax.tree.map(lambda table: table[used], result.history))
-    return result
+        raise ConvergenceError(_explanation(checks, result, finding, tol, default_cap))
+    if not history:
+        return result
+    # How long a history must be is known only afterwards. A few fixed lengths let calls share their compilations.
+    while not np.isnan(result.history.backups[-1]):
+        result, _ = run(8 * len(result.history.backups))
+    used = ~np.isnan(result.history.backups)
+    return result.replace(history=jax.tree.map(lambda table: table[used], result.history))
 
 
-def _explanation(checks: Checks, result: Any, finding: Finding, tol: Any) -> str:
+def _explanation(checks: Checks, result: Any, finding: Finding, tol: Any, cap: int) -> str:
     if finding.fault:
         return _FAULTS[Fault(int(finding.fault))].format(place=checks.place(int(finding.state)))
     wanted = "the default tol, 1e-6 of the largest value" if tol is None else f"tol = {tol}"
     reached = f"The error bound is {result.error_bound:.3g} after {result.iterations} iterations, short of {wanted}"
     remedy = "Give a larger tol, or set max_iterations to get the last iterate back."
-    if result.iterations >= arguments.DEFAULT_MAX_ITERATIONS:
+    if result.iterations >= cap:
         return f"{reached}: this method is too slow for this model, or the values are unbounded. Try `solve`. {remedy}"
     return (
         f"{reached}, and float64 rounding allows no better: tol is too small for values of this size, the horizon is "

@@ -11,7 +11,7 @@ from jaxrl_tabular.mdp.checks import Checks
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
 from jaxrl_tabular.planning.graph import ending, leading_to
-from jaxrl_tabular.planning.linear import reduce_residual, solve_linear
+from jaxrl_tabular.planning.linear import long_run_limit, solve_linear
 from jaxrl_tabular.planning.policy_improvement import _solve
 from jaxrl_tabular.planning.problem import Policy, Problem, epsilon, largest
 from jaxrl_tabular.planning.solution import Solution
@@ -56,16 +56,14 @@ def _classify(chain: Problem) -> tuple[Bool[Array, "S"], Float[Array, "S"]]:
     trapped = ~leading_to(chain, silent | (ending(chain)[:, 0] > 0))
 
     def long_run_reward() -> Array:
-        # Averaging each step with standing still removes periods and keeps the limit.
-        moves = chain.transitions.scaled(trapped.astype(reward.dtype))
         start = jnp.where(trapped, reward, 0)
-        noise = epsilon() * largest(start)
-        drift = (moves.expect(start) - start) / 2
-        gain = start + reduce_residual(lambda x: (x + moves.expect(x)) / 2, drift, 8 * noise, 100_000)[0]
-        return jnp.where(jnp.abs(gain) > epsilon() ** -0.4 * noise, gain, 0)
+        gain = long_run_limit(chain.transitions.scaled(trapped.astype(reward.dtype)).expect, start)
+        return jnp.where(jnp.abs(gain) > epsilon() ** 0.6 * largest(start), gain, 0)
 
     mixed = (trapped & (reward > 0)).any() & (trapped & (reward < 0)).any()
     gain = lax.cond(mixed, long_run_reward, lambda: jnp.where(trapped, reward, 0))
-    doomed, rising, falling = lax.map(lambda states: leading_to(chain, states), jnp.stack([trapped, gain > 0, gain < 0]))
+    doomed, rising, falling = lax.map(
+        lambda states: leading_to(chain, states), jnp.stack([trapped, gain > 0, gain < 0])
+    )
     infinity = jnp.where(rising == falling, jnp.nan, jnp.where(rising, jnp.inf, -jnp.inf))
     return ~doomed & ~silent, jnp.where(doomed, infinity, 0).astype(reward.dtype)

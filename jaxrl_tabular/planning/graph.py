@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxrl_tabular._core.kernel import kernel, read, repeat, when, write
 from jaxrl_tabular._core.struct import Struct
+from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.transitions import NO_MARK, take
 from jaxrl_tabular.planning.problem import Problem, best_actions, rows_of
 
@@ -37,13 +39,40 @@ def leading_to(problem: Problem, states: Bool[Array, "S"]) -> Bool[Array, "S"]:
     return settle(lambda found: found | (can_enter(problem, found) & problem.allowed).any(1), states)
 
 
-def reachable(problem: Problem, states: Bool[Array, "S"], taken: Bool[Array, "S A"]) -> Bool[Array, "S"]:
-    """`states`, and those that can be reached from them by the `taken` actions."""
+def reachable(mdp: MDP, taken: Bool[Array, "S A"]) -> Bool[Array, "S"]:
+    """The states that an episode can be in, or end in as terminal states, if only the `taken` actions are."""
+    next_state, prob, _, terminated = (jnp.asarray(table) for table in mdp.outcomes())
+    terminal, starts = jnp.asarray(mdp.terminal), jnp.asarray(mdp.start) > 0
 
-    def grow(found: Array) -> Array:
-        return found | (problem.transitions.push((taken & found[:, None]).ravel().astype(problem.reward.dtype)) > 0)
+    @kernel
+    def search(seen: Array, queue: Array, length: Array) -> Array:
+        def visit(carry: Any) -> Any:
+            position, found = carry
+            state = read(found[1], position)
 
-    return settle(grow, states)
+            def follow(action: Array, k: Array, found: Any) -> Any:
+                # An index is clamped into range, so an axis of length 1 broadcasts.
+                target = read(next_state, state, action, k)
+                entered = ~read(terminated, state, action, k) | read(terminal, target)
+                new = (read(prob, state, action, k) > 0) & entered & ~read(found[0], target)
+                return when(
+                    new, lambda f: (write(f[0], target, value=True), write(f[1], f[2], value=target), f[2] + 1), found
+                )
+
+            def try_action(action: Array, found: Any) -> Any:
+                outcomes = jnp.where(read(taken, state, action), prob.shape[-1], 0)
+                return repeat(outcomes, functools.partial(follow, action), found)
+
+            return position + 1, repeat(mdp.num_actions, try_action, found)
+
+        return lax.while_loop(lambda carry: carry[0] < carry[1][2], visit, (jnp.int32(0), (seen, queue, length)))[1][0]
+
+    return search(starts, *listed(starts))
+
+
+def listed(states: Bool[Array, "S"]) -> tuple[Int[Array, "S"], Int[Array, ""]]:
+    """The indices of `states`, padded to full length, and their number."""
+    return jnp.nonzero(states, size=len(states))[0].astype(jnp.int32), states.sum(dtype=jnp.int32)
 
 
 def ending(problem: Problem) -> Float[Array, "S A"]:

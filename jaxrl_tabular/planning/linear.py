@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_tabular.planning.problem import extremes
+from jaxrl_tabular.planning.problem import extremes, largest
 
 Vector = Float[Array, "S"]
 
@@ -83,7 +83,7 @@ def reduce_residual(
         """The constant to take from a residual, what to add to x for it, and the norm of the rest."""
         zero = jnp.zeros((), b.dtype)
         if transposed:
-            return zero, zero, jnp.abs(residual).sum()
+            return zero, zero, _sum_norm(residual)
         [(low, high)] = extremes(residual)
         if level is None:
             return zero, zero, jnp.maximum(high, -low)
@@ -140,10 +140,7 @@ def reduce_residual(
 
 def solve_linear(apply: Callable[[Vector], Vector], b: Vector, *, transposed: bool = False) -> Vector:
     """Solve x = b + M x as closely as rounding allows, by iterative refinement. It is NaN if that fails."""
-    eps = float(jnp.finfo(b.dtype).eps)
-
-    def norm(vector: Vector) -> Array:
-        return jnp.abs(vector).sum() if transposed else jnp.abs(vector).max()
+    eps, norm = float(jnp.finfo(b.dtype).eps), _sum_norm if transposed else largest
 
     def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, residual, size, _, _ = state
@@ -157,6 +154,29 @@ def solve_linear(apply: Callable[[Vector], Vector], b: Vector, *, transposed: bo
     start = jnp.zeros_like(b), b, norm(b), jnp.bool_(True), jnp.bool_(True)
     x, _, _, met, _ = lax.while_loop(lambda state: state[-1], refine, start)
     return jnp.where(met, x, jnp.nan)
+
+
+def long_run_limit(apply: Callable[[Vector], Vector], x: Vector, *, transposed: bool = False) -> Vector:
+    """The limit of the averages of x, M x, M² x, and so on. It is NaN if it cannot be reached."""
+    noise = float(jnp.finfo(x.dtype).eps) * (_sum_norm if transposed else largest)(x)
+
+    # Averaging each step with standing still removes periods and keeps the limit.
+    def lazily(x: Vector) -> Vector:
+        return (x + apply(x)) / 2
+
+    def refine(_: Array, state: tuple[Vector, Array]) -> tuple[Vector, Array]:
+        x, met = state
+        drift, met, _ = reduce_residual(
+            lazily, jnp.where(met, lazily(x) - x, jnp.nan), 8 * noise, transposed=transposed
+        )
+        return x + drift, met
+
+    x, met = lax.fori_loop(0, 2, refine, (x, jnp.bool_(True)))
+    return jnp.where(met, x, jnp.nan)
+
+
+def _sum_norm(vector: Vector) -> Array:
+    return jnp.abs(vector).sum()
 
 
 def _product(left: Array, right: Array) -> Array:

@@ -7,8 +7,8 @@ from jaxtyping import Array
 
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
-from jaxrl_tabular.planning.entry import HistoryKind, plan, planner
 from jaxrl_tabular.planning.engine import optimise
+from jaxrl_tabular.planning.entry import HistoryKind, plan, planner
 from jaxrl_tabular.planning.problem import Problem
 from jaxrl_tabular.planning.solution import Solution
 from jaxrl_tabular.planning.stopping import Finding, Stopping, conclude

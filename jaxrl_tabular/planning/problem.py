@@ -55,6 +55,14 @@ def average(q: Float[Array, "S A"], policy: Policy) -> Float[Array, "S"]:
     return (policy * jnp.where(jnp.isneginf(q) & (policy == 0), 0, q)).sum(1)
 
 
+def soft_maximum(q: Float[Array, "S A"], temperature: Array) -> tuple[Float[Array, "S"], Float[Array, "S A"]]:
+    """τ log Σ exp(q / τ) over each state's available actions, and the softmax probabilities."""
+    top, available = lax.stop_gradient(q.max(1, keepdims=True)), ~jnp.isneginf(q)
+    weights = jnp.where(available, jnp.exp(jnp.where(available, q - top, 0) / temperature), 0)
+    total = weights.sum(1, keepdims=True)
+    return (top + temperature * jnp.log(total))[:, 0], weights / total
+
+
 class Change(NamedTuple):
     """What one backup of all states says about the distance to its fixed point."""
 

@@ -47,3 +47,61 @@ class Solution(Struct):
     converged: Bool[Array, ""] = field(dims=())
     status: Int[Array, ""] = field(dims=())
     history: History | None
+
+
+class RealTimeSolution(Solution):
+    """The solution of `rtdp`, whose `error_bound` and `policy` hold for some of the states.
+
+    Attributes:
+        covered: The states that the bound is about, `[S]`: all that the policy can reach from the start. Elsewhere `v`
+            is only optimistic, and so is `q` for actions that the policy does not take.
+    """
+
+    covered: Bool[Array, "S"] = field(dims=("state",))
+
+
+class SoftSolution(Solution):
+    """The solution of `soft_value_iteration`. Its `policy` holds the likeliest actions.
+
+    Attributes:
+        probabilities: The policy that earns `v`, `[S, A]`: the softmax of `q / temperature`.
+    """
+
+    probabilities: Float[Array, "S A"] = field(dims=("state", "action"))
+
+
+class FiniteHorizonSolution(Struct):
+    """Values and actions for each stage of a problem with a fixed number of steps.
+
+    Attributes:
+        v: `[horizon + 1, S]`. Row t is the value after t steps, so row 0 has all steps left.
+        policy: `[horizon, S]`. Row t is the action to take after t steps.
+        status: A `Status` code.
+    """
+
+    v: Float[Array, "T+1 S"] = field(dims=("time", "state"))
+    policy: Int[Array, "T S"] = field(dims=("stage", "state"))
+    status: Int[Array, ""] = field(dims=())
+
+
+class AverageRewardSolution(Struct):
+    """The best long-run reward per step.
+
+    Attributes:
+        gain: That reward.
+        bias: How much more each state earns in total than the start distribution does, `[S]`. With `gain` it satisfies
+            the optimality equation to within `error_bound`.
+        policy: An action for each state, `[S]`, whose gain is within `error_bound` of `gain`.
+        error_bound: The best gain from any state is no further than this from `gain`, rounding included.
+        iterations: The number of backups of all states, not counting those of attempts to jump ahead.
+        converged: Whether `error_bound <= tol`.
+        status: A `Status` code.
+    """
+
+    gain: Float[Array, ""] = field(dims=())
+    bias: Float[Array, "S"] = field(dims=("state",))
+    policy: Int[Array, "S"] = field(dims=("state",))
+    error_bound: Float[Array, ""] = field(dims=())
+    iterations: Int[Array, ""] = field(dims=())
+    converged: Bool[Array, ""] = field(dims=())
+    status: Int[Array, ""] = field(dims=())

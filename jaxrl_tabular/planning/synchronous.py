@@ -1,6 +1,6 @@
 """The synchronous methods that need no exact evaluation: value iteration and modified policy iteration."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -101,20 +101,37 @@ def _value_iteration(mdp: MDP, stopping: Stopping, v: Array) -> tuple[Solution, 
     return iterate_backups(Problem.of(mdp), stopping, v)
 
 
+class _Modified(NamedTuple):
+    policy: Array
+    rise: Array  # What the last optimality backup added to the values.
+    sweeps: Array
+    best_bound: Array
+    waited: Array  # Iterations since `best_bound` was reached.
+
+
 @planner
 def _modified(mdp: MDP, stopping: Stopping, v: Array, evaluation_sweeps: Array) -> tuple[Solution, Finding]:
     problem = Problem.of(mdp)
 
-    def step(carry: tuple[Array, Array], estimate: Estimate) -> tuple[tuple[Array, Array], Estimate]:
-        policy, gain = carry
-        chain = problem.following(policy).transitions.scaled(jnp.full_like(gain, problem.discount))
-        sweeps = jnp.where(estimate.iterations == 0, 0, evaluation_sweeps)
+    def step(carry: _Modified, before: Estimate) -> tuple[_Modified, Estimate]:
+        chain = problem.following(carry.policy).transitions.scaled(jnp.full_like(carry.rise, problem.discount))
+        sweeps = jnp.where(before.iterations == 0, 0, carry.sweeps)
         # Summing what the sweeps add, apart from the values, keeps small changes from being rounded away.
-        v = estimate.v + lax.fori_loop(0, sweeps, lambda _, added: chain.expect(gain + added), jnp.zeros_like(gain))
+        added = lax.fori_loop(0, sweeps, lambda _, added: chain.expect(carry.rise + added), jnp.zeros_like(before.v))
+        v = before.v + added
         q, spread = problem.back_up(v)
         best, policy = best_actions(q)
         change = problem.change(v, best, spread, ~stopping.verbatim)
-        return (policy, best - v), estimate.advanced(problem, best, change, (sweeps + 1.0) * problem.num_states)
+        after = before.advanced(problem, best, change, (sweeps + 1.0) * problem.num_states)
+        after = after.replace(bound=jnp.where(sweeps == 0, contracted(problem, before, after).bound, after.bound))
+        # At discount 1, or amid rounding, the method can go round in circles, which value iteration cannot.
+        waited = jnp.where(before.bound < carry.best_bound, 0, carry.waited + 1)
+        circling = waited > 10 * problem.num_states + 100
+        sweeps, waited = jnp.where(circling, 0, carry.sweeps), jnp.where(circling, 0, waited)
+        return _Modified(policy, best - v, sweeps, jnp.minimum(before.bound, carry.best_bound), waited), after
 
-    carry = jnp.zeros(len(v), jnp.int32), jnp.zeros_like(v)
+    zero = jnp.int32(0)
+    carry = _Modified(
+        jnp.full(len(v), zero), jnp.zeros_like(v), evaluation_sweeps, jnp.full((), jnp.inf, v.dtype), zero
+    )
     return run_textbook(problem, stopping, step, carry, v, Yardstick.of(problem, stopping))[1:]

@@ -1,0 +1,126 @@
+"""Entropy-regularised planning."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from jaxrl_tabular._core.batching import one_at_a_time
+from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.planning import arguments
+from jaxrl_tabular.planning.derivatives import as_soft_values
+from jaxrl_tabular.planning.entry import HistoryKind, is_fixed_point, plan
+from jaxrl_tabular.planning.graph import can_enter, ending, leading_to, settle
+from jaxrl_tabular.planning.linear import solve_linear
+from jaxrl_tabular.planning.problem import Problem, best_actions, epsilon, largest, soft_maximum
+from jaxrl_tabular.planning.solution import SoftSolution, Solution
+from jaxrl_tabular.planning.stopping import Estimate, Fault, Finding, Stopping, conclude, iterate
+from jaxrl_tabular.planning.textbook import contracted
+
+
+def soft_value_iteration(
+    mdp: MDP,
+    temperature: ArrayLike,
+    *,
+    tol: ArrayLike | None = None,
+    max_iterations: ArrayLike | None = None,
+    initial: Any = 0.0,
+    history: HistoryKind = None,
+) -> SoftSolution:
+    """The best values when each step also earns `temperature` times the entropy of the policy.
+
+    v(s) = τ log Σ exp(q(s, a) / τ) over allowed actions, with q = R + γ P v, and 0 in terminal states. Unlike the
+    optimal policy, `probabilities` is a smooth function of the model, and can be differentiated like `v` and `q`.
+
+    Args:
+        mdp: The model. At discount 1, the episode must be able to end from every state.
+        temperature: τ, above 0.
+        tol: The largest error allowed in `v`. The default is 1e-6 of the largest value.
+        max_iterations: Return after this many backups, whether or not they have converged.
+        initial: The values to start from: one number, or `[S]`.
+        history: "errors" to record each iteration's bound, or "values" to record its values too.
+
+    Example:
+        >>> import jaxrl_tabular as jt
+        >>> mdp = jt.from_arrays([[[1], [1]]], [[1, 0]], discount=0.9)
+        >>> jt.soft_value_iteration(mdp, 1.0).probabilities.round(3)
+        array([[0.731, 0.269]])
+    """
+    checks = arguments.checks_for(mdp)
+    tau = checks.scalar("temperature", temperature)
+    checks.require(
+        (tau > 0) & (tau < jnp.inf),
+        lambda: f"temperature must be above 0 and finite, but is {tau}. For 0, use `solve`.",
+    )
+    v = arguments.state_values(checks, mdp, "initial", initial)
+    return plan(_differentiable, checks, mdp, tau, v, tol=tol, max_iterations=max_iterations, history=history)
+
+
+@jax.jit
+def _differentiable(mdp: MDP, stopping: Stopping, temperature: Array, v: Array) -> tuple[SoftSolution, Finding]:
+    solution, finding = one_at_a_time(_iterate_softly)(*lax.stop_gradient((mdp, stopping, temperature, v)))
+    v, q = as_soft_values(mdp, temperature, (solution.v, solution.q), is_fixed_point(solution, stopping))
+    return SoftSolution(**vars(solution.replace(v=v, q=q)), probabilities=soft_maximum(q, temperature)[1]), finding
+
+
+def _iterate_softly(mdp: MDP, stopping: Stopping, temperature: Array, v: Array) -> tuple[Solution, Finding]:
+    problem = Problem.of(mdp)
+    problem = problem.replace(terms=problem.terms + problem.num_actions)
+    undiscounted = problem.discount == 1
+
+    def back_up(v: Array) -> tuple[Array, Array, Array]:
+        q, spread = problem.back_up(v)
+        return jnp.where(mdp.terminal, 0, soft_maximum(q, temperature)[0]), q, spread + temperature
+
+    def step(finding: Finding, before: Estimate) -> tuple[Finding, Estimate]:
+        v, q, spread = back_up(before.v)
+        change = problem.change(before.v, v, spread, ~stopping.verbatim)
+        # The entropy can cancel the rewards, so values of 0 are known only to its rounding.
+        change = change._replace(scale=jnp.maximum(change.scale, 1e-4 * temperature))
+        after = contracted(problem, before, before.advanced(problem, v, change, problem.num_states))
+        if stopping.near_one:
+            due = undiscounted & (after.iterations & (after.iterations - 1) == 0) & (finding.fault == Fault.NONE)
+            margin = before.v + 2 * change.rounding
+            finding = lax.cond(due, lambda: _endless(problem, q, margin, temperature), lambda: finding)
+            hopeless = (finding.fault != Fault.NONE) & ~stopping.capped
+            after = after.replace(
+                finished=after.finished | hopeless | undiscounted & (change.residual <= change.rounding)
+            )
+        return finding, after
+
+    def bracket(estimate: Estimate) -> Array:
+        """At discount 1: a distance, in steps to go, at which values lie above their backup and below it."""
+        v = estimate.v
+        new, q, spread = back_up(v)
+        rounding = 2 * problem.rounding(largest(v), spread)
+        moves = problem.following(soft_maximum(q, temperature)[1]).transitions
+        steps = solve_linear(moves.expect, jnp.full_like(v, worth_bracketing))
+        gap = jnp.where(mdp.terminal, 0, 4 * (largest(new - v) + rounding) * steps)
+        above = back_up(v + gap)[0] + rounding <= v + gap
+        below = back_up(v - gap)[0] - rounding >= v - gap
+        return jnp.where((above & below | mdp.terminal).all(), gap.max() + epsilon() * largest(v), jnp.inf)
+
+    finding, estimate, history = iterate(step, Finding.of(), Estimate.at(v), stopping, problem.horizon)
+    if stopping.near_one:
+        worth_bracketing = undiscounted & estimate.finished & (finding.fault == Fault.NONE)
+        bound = lax.cond(worth_bracketing, bracket, lambda estimate: estimate.bound, estimate)
+        estimate = estimate.replace(bound=bound, floor=jnp.where(worth_bracketing, bound, estimate.floor))
+    q = back_up(estimate.v + estimate.shift)[1]
+    return conclude(estimate, q, best_actions(q)[1], history, stopping, finding)
+
+
+def _endless(problem: Problem, q: Float[Array, "S A"], v: Float[Array, "S"], temperature: Array) -> Finding:
+    """Look for states that cannot end, and for a set that a policy can stay in while all its values rise."""
+    ends = problem.allowed & (ending(problem) > 0)
+    trapped = ~leading_to(problem, ends.any(1))
+
+    def shrink(rising: Bool[Array, "S"]) -> Bool[Array, "S"]:
+        staying = jnp.where(ends | can_enter(problem, ~rising), -jnp.inf, q)
+        return rising & (soft_maximum(staying, temperature)[0] > v)
+
+    rising = settle(shrink, jnp.ones(problem.num_states, bool))
+    fault = jnp.where(trapped.any(), Fault.NEVER_ENDS.value, rising.any() * Fault.ENDLESS_REWARD.value)
+    return Finding.of(fault, jnp.argmax(jnp.where(trapped.any(), trapped, rising)))
