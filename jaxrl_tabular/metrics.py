@@ -24,7 +24,6 @@ from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import evaluate_policy, solve
 from jaxrl_tabular.planning.exact import policy_values
 from jaxrl_tabular.planning.graph import reachable
-from jaxrl_tabular.planning.problem import Problem
 
 __all__ = ["acting_value", "cumulative_regret", "greedy_value", "max_error", "regret", "rms_error", "visits"]
 
@@ -253,7 +252,7 @@ def _entries_that_matter(task: Any) -> Bool[Array, "S"] | Bool[Array, "S A"]:
 
 @jax.jit
 def _reached(mdp: MDP, taken: Bool[Array, "S A"]) -> Bool[Array, "S"]:
-    return reachable(Problem.of(mdp), mdp.start > 0, taken) & ~mdp.terminal
+    return reachable(mdp, taken) & ~mdp.terminal
 
 
 # A concrete model cannot change, so what was last worked out for it holds as long as the model lives.
