@@ -19,7 +19,7 @@ def trial(key, n, step_size):
 
 
 axes = {"n": jt.static([4] if SMALL else [2**k for k in range(10)]), "step_size": np.linspace(0, 1, 41) ** 2}
-error = jt.sweep(trial, axes, seeds=10 if SMALL else 300)["error"]
+error = jt.sweep(trial, axes, seeds=10 if SMALL else 100)["error"]
 print(error.mean("seed").min("step_size").to_series().round(3))
 
 ax = jt.plot.sensitivity(error, x="step_size", hue="n", xscale="linear")

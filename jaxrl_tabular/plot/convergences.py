@@ -10,8 +10,6 @@ from jaxrl_tabular.plot import style as look
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_MARKED_POINTS = 30
-
 
 def convergence(
     solutions: Any, *, x: Literal["iterations", "backups"] = "iterations", exact: Any = None, ax: "Axes | None" = None
@@ -42,7 +40,7 @@ def convergence(
     ax = look.new_axes(ax)
     for index, (name, (at, bound, error)) in enumerate(traces.items(), start=len(look.series_of(ax))):
         pen = look.categorical_look(index)
-        if len(at) <= _MOST_MARKED_POINTS:
+        if len(at) <= look.MOST_MARKED_POINTS:
             pen |= {"marker": look.MARKERS[index % len(look.MARKERS)], "markersize": 4}
         ax.plot(
             at, bound if error is None else error, gid=look.SERIES, label=None if name is None else str(name), **pen

@@ -64,8 +64,8 @@ def heatmap(
     x, y = roles["x"], roles["y"]
     if x is None or y is None:
         raise ValueError(f"A heatmap needs two dimensions as x and y, and the data has {dict(summary.sizes)}.")
-    summary = summary.squeeze([dim for dim in summary.dims if dim not in roles.values()])
-    summary = summary.sortby([summary[dim] for dim in (x, y) if look.is_numeric(summary[dim])] or [])
+    summary = look.only_dims(summary, list(roles.values()))
+    summary = summary.sortby([dim for dim in (x, y) if look.is_numeric(summary[dim])])
 
     values = summary["estimate"].values
     colors = look.matplotlib("colors")

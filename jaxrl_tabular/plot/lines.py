@@ -17,6 +17,7 @@ Scale = Literal["linear", "log"] | None
 
 _MOST_LEGEND_ENTRIES = 12
 _MOST_LINES = 1000
+_X = "x position"
 
 
 def curves(
@@ -44,7 +45,7 @@ def curves(
         y: The variable of a Dataset or the curve of a `Run` to draw; "return" by default.
         x: The dimension or coordinate along the curves. By default "episode" or "step", whichever was the budget. One
             that differs from seed to seed is averaged over the seeds.
-        hue: The dimension that colours the lines.
+        hue: The dimension that colours the lines; "seed" draws single runs.
         col: The dimension that makes columns of panels.
         row: The dimension that makes rows of panels.
         style: The dimension that dashes the lines.
@@ -72,7 +73,7 @@ def curves(
         data = data.set_coords([name for name in ("episode", "step", x) if name in data and name != y])
         y = "return" if y is None and "return" in data else y
     array = as_array(data, y)
-    if is_reduced(array.dims, options.get("over", "seed")):
+    if is_reduced(array, options.get("over", "seed")):
         means = array.sel(statistic="mean", drop=True)
         array = array.assign_coords({name: coord.variable for name, coord in means.coords.items()})
     taken = [hue, col, row, style, options.get("over", "seed"), *as_dims(options.get("strata")), "statistic"]
@@ -158,7 +159,11 @@ def _lines(
     marked: bool,
 ) -> Any:
     along = _along(array, x)
-    summary = summarise(array, band, options)
+    if options.get("over", "seed") in (along, style, *roles.values()):
+        # Seeds that have a role are drawn one by one.
+        summary = summarise(array.expand_dims("single run"), None, options | {"over": "single run"})
+    else:
+        summary = summarise(array, band, options)
     check_dims(summary["estimate"].dims, x=along, style=style, **roles)
     roles = look.assign_roles(summary["estimate"], [along, style], **roles)
     hue = roles["hue"]
@@ -168,14 +173,15 @@ def _lines(
 
     positions = array[x]
     numeric = look.is_numeric(positions)
+    summary = look.only_dims(summary, [along, style, *roles.values()])
     if numeric:
-        at = positions.astype(float).mean([dim for dim in positions.dims if dim not in summary.dims]).variable
+        at = positions.variable.astype(float).mean([dim for dim in positions.dims if dim not in summary.dims])
     else:
         at = xr.Variable([along], np.arange(array.sizes[along]))
-    summary = summary.reset_coords(drop=True).assign(at=at)
-    summary = summary.squeeze([dim for dim in summary.dims if dim not in (along, style, *roles.values())])
+    summary = summary.assign({_X: at})
     # Between the settings of a random search the other hyperparameters change too, so no line may join them.
     joined = not marked or (numeric and x == along)
+    with_markers = marked and (not joined or positions.size <= look.MOST_MARKED_POINTS)
 
     axes, parts = look.panels(summary, roles["row"], roles["col"], ax, size=(3.4, 2.8))
     for panel, part in parts:
@@ -184,14 +190,14 @@ def _lines(
         for number, (place, line) in enumerate(lines):
             names = [] if label is None else [label]
             names += [look.value_text(line[dim].item()) for dim in series]
-            pen, in_legend = _pen(part, place, hue, style, earlier, marked)
+            pen, in_legend = _pen(part, place, hue, style, earlier, with_markers)
             if not numeric:
-                line = line.assign(at=line["at"] + min(0.15, 0.7 / len(lines)) * (number - (len(lines) - 1) / 2))
+                line = line.assign({_X: line[_X] + min(0.15, 0.7 / len(lines)) * (number - (len(lines) - 1) / 2)})
             _draw(panel, line, pen, ", ".join(names) if names and in_legend else None, joined)
         if numeric:
-            _scale_x(panel, summary["at"].values, scales[0], marked)
+            _scale_x(panel, summary[_X].values, scales[0], marked)
         else:
-            look.name_ticks(panel.xaxis, positions.values)
+            look.name_ticks(panel.xaxis, (summary[along] if x == along else positions).values)
             panel.set_xlim(-0.5, positions.size - 0.5)
         _scale_y(panel, summary, scales[1])
         look.title_axes(panel, look.title_of(positions), look.title_of(array))
@@ -225,8 +231,8 @@ def _pen(
 
 
 def _draw(ax: "Axes", line: xr.Dataset, pen: dict[str, Any], label: str | None, joined: bool) -> None:
-    order = np.argsort(line["at"].values, kind="stable")
-    at, estimate, low, high = (line[name].values[order] for name in ("at", "estimate", "low", "high"))
+    order = np.argsort(line[_X].values, kind="stable")
+    at, estimate, low, high = (line[name].values[order] for name in (_X, "estimate", "low", "high"))
     if not joined:
         pen["linestyle"] = "none"
     ax.plot(at, estimate, gid=look.SERIES, label=label, **pen)

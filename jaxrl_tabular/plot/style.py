@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from jaxrl_tabular._core.extras import require
+from jaxrl_tabular.stats.runs import hyperparameters_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,6 +19,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 """Okabe and Ito's colours, which readers with any common colour blindness can tell apart."""
 DASHES = ("-", "--", ":", "-.")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+MOST_MARKED_POINTS = 25
 TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Users' labels are text: without this, two dollar signs would start a formula."""
 SERIES = "series"
@@ -49,6 +51,17 @@ def value_text(value: Any) -> str:
         return str(value)
     typed = math.isclose(float(f"{value:.6g}"), value, rel_tol=1e-7)
     return f"{value:.6g}" if typed else f"{value:.4g}"
+
+
+def only_dims(data: xr.Dataset, dims: Sequence[Hashable | None]) -> xr.Dataset:
+    """`data` with no other dimensions, which all have one entry, and with a label to show for each entry of these."""
+    labels = {dim: data[dim].values for dim in dims if dim is not None}
+    for dim in labels:
+        if names := hyperparameters_of(data, dim):
+            parts = ([_setting_text(name, value) for value in data[name]] for name in names)
+            labels[dim] = np.array([", ".join(setting) for setting in zip(*parts, strict=True)])
+    bare = data.drop_vars(list(data.coords))
+    return bare.squeeze([dim for dim in data.dims if dim not in labels]).assign_coords(labels)
 
 
 def is_numeric(array: xr.DataArray) -> bool:
@@ -96,7 +109,6 @@ def panels(
 
 def each(data: xr.Dataset, dims: Sequence[Hashable]) -> Iterator[tuple[dict[Hashable, int], xr.Dataset]]:
     """Every combination of positions along `dims`, and the data there."""
-    data = data.assign_coords({dim: data[dim] for dim in dims})
     for positions in itertools.product(*(range(data.sizes[dim]) for dim in dims)):
         place = dict(zip(dims, positions, strict=True))
         yield place, data.isel(place)

@@ -21,10 +21,10 @@ def summarise(array: xr.DataArray, band: Band, options: dict[str, Any]) -> xr.Da
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise TypeError(f"{unknown[0]!r} is not an argument of this plot. To restyle it, use the axes that it returns.")
     over = options.get("over", "seed")
-    if is_reduced(array.dims, over) and band != "tolerance":
+    if is_reduced(array, over) and band != "tolerance":
         summary = stats.interval(array, **options)
         return summary if band else summary.assign(low=summary["low"] * np.nan, high=summary["high"] * np.nan)
-    if "over" not in options and over not in array.dims and not is_reduced(array.dims, over):
+    if "over" not in options and over not in array.dims and not is_reduced(array, over):
         array = array.drop_vars(over, errors="ignore").expand_dims(over)
     if band is not None and array.sizes.get(over) != 1:
         return (stats.interval if band == "confidence" else stats.tolerance_interval)(array, **options)

@@ -13,6 +13,7 @@ from jaxrl_tabular.stats import estimators
 from jaxrl_tabular.stats.bootstrap import bootstrap_interval
 from jaxrl_tabular.stats.estimators import Statistic
 from jaxrl_tabular.stats.runs import (
+    MOMENTS,
     STATUSES,
     Block,
     Data,
@@ -74,7 +75,7 @@ def interval(
     estimator = interval_estimator(statistic, method, level, resamples, seed)
     least = estimators.fewest_seeds(statistic, level)
     data = as_array(data)
-    if is_reduced(data.dims, over) and (statistic, strata, failed) == ("mean", None, "keep") and method != "bootstrap":
+    if is_reduced(data, over) and (statistic, strata, failed) == ("mean", None, "keep") and method != "bootstrap":
         return _from_moments(data.compute(), level, adjusted=method != "t")
     runs = Runs.read(data, over=over, strata=strata, failed=failed)
     return runs.summarise(estimator, least, f"An interval for the {statistic} at level {level}")
@@ -82,9 +83,7 @@ def interval(
 
 def _from_moments(reduced: xr.DataArray, level: float, adjusted: bool) -> xr.Dataset:
     """The t interval of a sweep that was reduced over its seeds as it ran."""
-    count, mean, std, skewness = (
-        reduced.sel(statistic=name, drop=True) for name in ("count", "mean", "std", "skewness")
-    )
+    count, mean, std, skewness = (reduced.sel(statistic=name, drop=True) for name in MOMENTS)
     missing = ~np.isfinite(mean.values)
     flagged = mean.coords["failed_runs"].variable.set_dims(mean.sizes).values if "failed_runs" in mean.coords else 0
     failed = mean.drop_vars([*STATUSES, "failed_runs"], errors="ignore").copy(data=np.maximum(flagged, missing))

@@ -5,8 +5,8 @@ import functools
 import math
 import numbers
 import operator
-from collections.abc import Callable, Container, Hashable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Hashable, Sequence
+from typing import Literal
 
 import numpy as np
 import xarray as xr
@@ -26,6 +26,7 @@ Estimates = tuple[PerCell, PerCell, PerCell]
 BLOCK_VALUES = 2**20
 """Work is done on about this many numbers at a time, so that temporaries stay small whatever the study's size."""
 _BLOCK_CELLS = 1024
+MOMENTS = ("count", "mean", "std", "skewness")
 STATUSES = ("status", "run_status")
 """The coordinates in which a code other than 0 marks a failed run."""
 
@@ -75,9 +76,22 @@ def check_share(name: str, share: float) -> None:
         raise ValueError(f"{name} must lie strictly between 0 and 1, as in {name}=0.95, not {share}.")
 
 
-def is_reduced(dims: Container[Hashable], over: Hashable) -> bool:
+def is_reduced(array: xr.DataArray, over: Hashable) -> bool:
     """Whether a sweep has replaced the runs by their count, mean and other moments."""
-    return over == "seed" and over not in dims and "statistic" in dims
+    has_moments = "statistic" in array.dims and set(MOMENTS) <= set(array["statistic"].values)
+    return has_moments and over == "seed" and over not in array.dims
+
+
+def labels_along(data: Data, dim: Hashable) -> list[Hashable]:
+    """The coordinates that lie along `dim` and no other dimension."""
+    return [name for name, coord in data.coords.items() if coord.dims == (dim,)]
+
+
+def hyperparameters_of(data: Data, dim: Hashable) -> list[Hashable]:
+    """The real axes behind a dimension that only numbers or stacks settings, as that of a random search does."""
+    index = data.get_index(dim)
+    only_numbers = index.nlevels > 1 or np.array_equal(index, range(len(index)))
+    return [name for name in labels_along(data, dim) if name != dim] if only_numbers else []
 
 
 def widened(values: np.ndarray) -> Block:
@@ -120,7 +134,7 @@ class Runs:
             raise ValueError(f"failed must be 'keep', 'drop' or the finite score of a failed run, not {failed!r}.")
         arrays = _aligned([as_array(each).compute() for each in data])
         sizes = {dim: size for array in arrays for dim, size in array.sizes.items()}
-        if is_reduced(sizes, over):
+        if any(is_reduced(array, over) for array in arrays):
             raise ValueError(
                 f"This needs the single runs, but the data has been reduced over {over!r}, which leaves enough "
                 "only for a t interval of the mean with failed='keep'. Sweep without reduce=True."
@@ -175,9 +189,10 @@ class Runs:
 
 def labelled(results: Float[np.ndarray, "3 cells"], failed: xr.DataArray) -> xr.Dataset:
     """The Dataset that every analysis returns, with the dimensions and labels of `failed`."""
-    rows = zip(("estimate", "low", "high"), results, strict=True)
-    variables: dict[str, Any] = {name: (failed.dims, row.reshape(failed.shape)) for name, row in rows}
-    return xr.Dataset(variables | {"failed": (failed.dims, failed.values)}, failed.coords)
+    rows = dict(zip(("estimate", "low", "high", "failed"), (*results, failed.values), strict=True))
+    if clashes := [name for name in rows if name in failed.coords or name in failed.dims]:
+        raise ValueError(f"The result has a variable {clashes[0]!r}, and so has the data. Change it with data.rename.")
+    return xr.Dataset({name: (failed.dims, row.reshape(failed.shape)) for name, row in rows.items()}, failed.coords)
 
 
 def _aligned(arrays: Sequence[xr.DataArray]) -> Sequence[xr.DataArray]:

@@ -19,7 +19,9 @@ from jaxrl_tabular.stats.runs import (
     Runs,
     as_dims,
     check_share,
+    hyperparameters_of,
     labelled,
+    labels_along,
     widened,
 )
 
@@ -95,9 +97,7 @@ def best(
             winners[i] = np.flatnonzero(eligible)[winner]
 
     result = labelled(results, runs.failed.sum(axes))
-    tried = {axis: f"{axis}_tried" for axis in axes}
-    rates = runs.failed.copy(data=win_rate.reshape(runs.failed.shape)).reset_coords(drop=True)
-    return _name_winners(result, runs.failed, axes, winners).assign(win_rate=rates.rename(tried))
+    return _name_winners(result, runs.failed, axes, winners).assign(win_rate=_over_tried(win_rate, runs.failed, axes))
 
 
 def _contest(
@@ -129,6 +129,15 @@ def _leaders(scores: Float[np.ndarray, "settings ..."], maximize: bool) -> np.nd
     return np.isclose(scores, scores.max(axis=0) if maximize else scores.min(axis=0), rtol=1e-13, atol=0)
 
 
+def _over_tried(values: np.ndarray, cells: xr.DataArray, axes: list[Hashable]) -> xr.DataArray:
+    """A value for every setting. The plain names of the axes are taken by the winner's own labels."""
+    dims = [f"{dim}_tried" if dim in axes else dim for dim in cells.dims]
+    coords = {
+        f"{name}_tried": (f"{axis}_tried", cells[name].values) for axis in axes for name in labels_along(cells, axis)
+    }
+    return xr.DataArray(values.reshape(cells.shape), coords, dims)
+
+
 def _name_winners(result: xr.Dataset, cells: xr.DataArray, axes: list[Hashable], winners: np.ndarray) -> xr.Dataset:
     """Add the labels of each contest's winner (NaN where there is none), and whether it lies on the grid's edge."""
     dims, shape = result["estimate"].dims, result["estimate"].shape
@@ -136,12 +145,10 @@ def _name_winners(result: xr.Dataset, cells: xr.DataArray, axes: list[Hashable],
     positions = np.unravel_index(winners.clip(0).reshape(shape), [cells.sizes[axis] for axis in axes])
     on_edge, notices = xr.Variable(dims, np.zeros(shape, bool)), []
     for axis, position in zip(axes, positions, strict=True):
-        # A random search has one dimension that only numbers its settings, with the real axes as coordinates on it.
-        described_by = [name for name, coord in cells.coords.items() if coord.dims == (axis,)]
-        ordered = [name for name in described_by if name != axis] or described_by
-        for name in dict.fromkeys([axis, *described_by]):
+        ordered = hyperparameters_of(cells, axis) or labels_along(cells, axis)
+        for name in dict.fromkeys([axis, *labels_along(cells, axis)]):
             tried = cells[name].values
-            won = xr.Variable(dims, tried[position])
+            won = xr.Variable(dims, tried[np.ravel(position)].reshape(shape))
             if name in ordered and tried.dtype.kind in "iuf" and tried.min() < tried.max():
                 for end, value in (("smallest", tried.min()), ("largest", tried.max())):
                     if (there := found & (won == value)).any():

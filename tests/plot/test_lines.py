@@ -2,13 +2,14 @@
 
 import types
 
+import jax
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
 
 import jaxrl_tabular as jt
-from jaxrl_tabular._core.status import FailedRunsWarning
 from tests.plot.studies import legend_of, rendered, study
 
 AWKWARD = ["_baseline", r"$5 or $\nonsense", "a_b^c"]
@@ -117,6 +118,27 @@ def test_a_random_search_is_drawn_as_points():
     np.testing.assert_allclose(line.get_ydata(), data.mean("seed")[[1, 2, 0]])
 
 
+def test_listed_or_stacked_settings_are_named_by_their_hyperparameters():
+    stacked = study(learner=["a"], step_size=[0.1, 0.5], record=range(3)).stack(setting=["learner", "step_size"])
+    for data in (stacked, stacked.reset_index("setting").assign_coords(setting=[0, 1])):
+        assert legend_of(jt.plot.curves(data)) == ["a, step size = 0.1", "a, step size = 0.5"]
+
+
+def test_seeds_that_are_given_a_role_are_drawn_one_by_one():
+    data = study(seed=range(3), record=range(4))
+    np.testing.assert_allclose([line.get_ydata() for line in jt.plot.curves(data, hue="seed").lines], data)
+
+
+def test_a_sweep_is_drawn_alike_whether_or_not_it_was_reduced():
+    def trial(key, scale):
+        steps = jnp.arange(1, 5) * 10
+        return {"return": (("record",), scale * jax.random.exponential(key, (4,))), "step": (("record",), steps)}
+
+    whole, reduced = (jt.plot.curves(jt.sweep(trial, {"scale": [1, 2]}, seeds=30, reduce=r)) for r in (False, True))
+    assert reduced.lines[1].get_xdata().tolist() == [10, 20, 30, 40]
+    np.testing.assert_allclose(band_of(reduced.collections[1]), band_of(whole.collections[1]))
+
+
 @pytest.mark.parametrize("role", ["x", "hue", "col"])
 def test_labels_stay_text(role):
     data = study(learner=AWKWARD, n=[1, 2], seed=range(3)).rename("$cost$ in $")
@@ -128,7 +150,7 @@ def test_a_failed_run_leaves_a_gap_and_a_warning():
     data = study(n=[1, 2, 3], seed=range(4))
     data[1, 0] = np.nan
     for band in ("confidence", None):
-        with pytest.warns(FailedRunsWarning):
+        with pytest.warns(jt.FailedRunsWarning):
             (line,) = jt.plot.sensitivity(data, x="n", band=band).lines
         assert np.isnan(line.get_ydata()).tolist() == [False, True, False]
 

@@ -8,7 +8,6 @@ from matplotlib.colors import LogNorm
 from matplotlib.quiver import Quiver
 
 import jaxrl_tabular as jt
-from jaxrl_tabular._core.status import FailedRunsWarning
 from tests.plot.studies import rendered, study
 
 LEFT, DOWN, RIGHT, UP = (-1, 0), (0, 1), (1, 0), (0, -1)
@@ -34,7 +33,7 @@ def test_heatmap_panels_share_a_scale_that_suits_the_values():
 def test_heatmap_crosses_a_cell_with_a_failed_run():
     data = study(a=range(2), b=range(3), seed=range(2))
     data[0, 2, 1] = np.nan
-    with pytest.warns(FailedRunsWarning):
+    with pytest.warns(jt.FailedRunsWarning):
         ax = jt.plot.heatmap(data, y="a", x="b")
     assert (ax.lines[0].get_xydata().tolist(), len(ax.texts)) == ([[2, 0]], 5)
 

@@ -57,6 +57,13 @@ def test_a_random_search_reports_its_hyperparameters_and_their_edges_only():
         jt.stats.best(scores + 1000 * scores.step_size, among="setting")
 
 
+@pytest.mark.filterwarnings("error")
+def test_stacked_settings_are_unpacked():
+    result = jt.stats.best(bowl(0.3, 0.1).stack(setting=["step_size", "epsilon"]), among="setting")
+    assert (result.step_size, result.epsilon) == (0.3, 0.1)
+    assert result.step_size_tried[result.win_rate.values.argmax()] == 0.3
+
+
 def test_win_rate_is_the_chance_of_leading_a_resampled_study():
     noise = draw("normal", seed=2000)
     lead = (noise - noise.mean()) / noise.std() + 1 / np.sqrt(2000)

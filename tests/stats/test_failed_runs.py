@@ -5,7 +5,6 @@ import pytest
 import xarray as xr
 
 import jaxrl_tabular as jt
-from jaxrl_tabular._core.status import FailedRunsWarning
 from tests.stats.studies import draw, ends
 
 ANALYSES = {
@@ -32,7 +31,7 @@ def spoiled(scores, value):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("analyse", ANALYSES.values(), ids=ANALYSES)
 def test_a_missing_value_makes_its_own_estimate_nan_and_says_where(scores, analyse, value):
-    with pytest.warns(FailedRunsWarning, match="^2 of .* learner='wild'.* 1 of 2 estimates are NaN") as caught:
+    with pytest.warns(jt.FailedRunsWarning, match="^2 of .* learner='wild'.* 1 of 2 estimates are NaN") as caught:
         result = analyse(spoiled(scores, value))
     assert caught[0].filename == __file__
     assert result.failed.values.tolist() == [0, 2]
@@ -52,7 +51,7 @@ def test_dropping_or_scoring_failures_is_a_choice_and_still_counted(scores, anal
 @pytest.mark.parametrize("name", ["status", "run_status"])
 def test_a_flagged_run_with_a_finite_value_is_counted_and_announced(scores, name):
     flagged = scores.assign_coords({name: spoiled(xr.zeros_like(scores, int), jt.Status.DIVERGED)})
-    with pytest.warns(FailedRunsWarning, match="counted as they stand"):
+    with pytest.warns(jt.FailedRunsWarning, match="counted as they stand"):
         kept = jt.stats.interval(flagged)
     assert kept.failed.values.tolist() == [0, 2]
     np.testing.assert_allclose(ends(kept), ends(jt.stats.interval(scores)))
@@ -61,20 +60,20 @@ def test_a_flagged_run_with_a_finite_value_is_counted_and_announced(scores, name
 
 def test_both_sides_of_a_pair_keep_their_statuses(scores):
     flagged = scores.assign_coords(run_status=spoiled(xr.zeros_like(scores, int), jt.Status.CUT_OFF))
-    with pytest.warns(FailedRunsWarning):
+    with pytest.warns(jt.FailedRunsWarning):
         assert jt.stats.difference(flagged[0], flagged[1]).failed == 2
 
 
 def test_the_area_of_a_broken_curve_is_a_failed_run():
     curves = draw("normal", seed=5, record=4).assign_coords(run_status=("seed", [0, 0, 0, 0, 4]))
     curves[2, 1] = np.nan
-    with pytest.warns(FailedRunsWarning):
+    with pytest.warns(jt.FailedRunsWarning):
         assert jt.stats.interval(jt.stats.area_under_curve(curves, normalize=True)).failed == 2
 
 
 def test_a_setting_cannot_win_by_failing_on_hard_seeds(scores):
     survivors = xr.concat([scores[0], scores[1].where(scores[1] > 0)], "learner")
-    with pytest.warns(FailedRunsWarning):
+    with pytest.warns(jt.FailedRunsWarning):
         result = jt.stats.best(survivors, among="learner")
     assert (result.learner, result.failed) == ("steady", np.isnan(survivors).sum())
     assert jt.stats.best(survivors, among="learner", failed=-10).learner == "steady"
@@ -84,6 +83,6 @@ def test_a_setting_cannot_win_by_failing_on_hard_seeds(scores):
 
 def test_there_is_no_winner_where_every_setting_failed(scores):
     studies = xr.concat([scores, scores * np.nan], "problem")
-    with pytest.warns(FailedRunsWarning):
+    with pytest.warns(jt.FailedRunsWarning):
         result = jt.stats.best(studies, among="learner")
     assert result.learner.isnull().values.tolist() == result.estimate.isnull().values.tolist() == [False, True]

@@ -133,6 +133,7 @@ def test_tolerance_interval_is_the_narrowest_that_wilks_allows():
         (lambda x: jt.stats.interval(x[:0]), "'setting' of the data is empty"),
         (lambda x: jt.stats.interval(x, statistic="median"), "at least 6 seeds"),
         (lambda x: jt.stats.tolerance_interval(x), "at least 46 seeds"),
+        (lambda x: jt.stats.interval(x.rename(setting="low")), "data.rename"),
         (lambda x: jt.stats.interval(x.values), "xarray.DataArray"),
         (lambda x: jt.stats.interval(x.astype(str)), "real numbers"),
         (lambda x: jt.stats.interval(xr.Dataset({"a": x, "b": x})), r"\['a', 'b'\]. Choose one"),
