@@ -1,0 +1,1 @@
+"""Tests that run the manual and the examples."""
