@@ -1,6 +1,9 @@
 site_name: jaxrl_tabular
 site_description: Finite MDPs and tabular reinforcement learning on JAX.
 strict: true
+exclude_docs: |
+  *.py
+  __pycache__/
 
 theme:
   name: readthedocs
@@ -35,6 +38,7 @@ plugins:
             docstring_options:
               returns_named_value: false
               returns_multiple_items: false
+            extensions: [docs/doctest_sections.py]
             heading_level: 3
             members_order: [__all__, source]
             show_bases: false

@@ -22,7 +22,7 @@ def trial(key, step_size, epsilon):
 if __name__ == "__main__":
     axes = {"step_size": [0.1, 0.3, 0.5, 0.7, 0.9], "epsilon": [0, 0.05, 0.1, 0.2]}
     # For a real cluster, give Client its scheduler's address.
-    with Client(n_workers=1 if SMALL else 2, threads_per_worker=1, dashboard_address=None) as client:
+    with Client(n_workers=1 if SMALL else 2, threads_per_worker=1, dashboard_address="127.0.0.1:0") as client:
         jt.sweep(trial, axes, seeds=10 if SMALL else 1000, store=STORE, executor=client)
 
     finished = xr.open_zarr(STORE)["episodes_finished"]

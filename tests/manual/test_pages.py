@@ -25,6 +25,7 @@ def run_page(page):
         exec(compile(padding + textwrap.dedent(block[2]), str(page), "exec"), namespace)
 
 
+@pytest.mark.filterwarnings("ignore::jaxrl_tabular.stats.GridEdgeWarning")  # A small grid keeps a page quick.
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_blocks_run(page):
     run_page(page)
