@@ -24,6 +24,5 @@ def in_units(size: float) -> str:
 def require_memory(size: float, what: str, remedy: str = "") -> None:
     """Refuse tables that would leave too little memory to use them."""
     if size > 0.8 * memory_limit():
-        raise MemoryError(
-            f"{what} needs {in_units(size)}, more than 80% of this machine's {in_units(memory_limit())}. {remedy}".strip()
-        )
+        limit = in_units(memory_limit())
+        raise MemoryError(f"{what} needs {in_units(size)}, more than 80% of this machine's {limit}. {remedy}".strip())

@@ -9,9 +9,10 @@ A sweep goes through these modules in turn:
 - `results` or `reduction` gathers them, and `store` keeps them on disk under the identity that `study` gives them.
 """
 
+from jaxrl_tabular._core.status import FailedRunsWarning
 from jaxrl_tabular.sweeps.axes import settings, static
 from jaxrl_tabular.sweeps.driver import sweep
-from jaxrl_tabular.sweeps.results import FailedRunsWarning
 from jaxrl_tabular.sweeps.search import random_search
+from jaxrl_tabular.sweeps.study import StoreError
 
-__all__ = ["FailedRunsWarning", "random_search", "settings", "static", "sweep"]
+__all__ = ["FailedRunsWarning", "StoreError", "random_search", "settings", "static", "sweep"]

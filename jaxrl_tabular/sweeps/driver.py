@@ -16,6 +16,7 @@ from jaxrl_tabular.sweeps.local import Local
 from jaxrl_tabular.sweeps.reduction import Moments
 from jaxrl_tabular.sweeps.results import FAILED_RUNS, Runs, lay_out, warn_of_failures
 from jaxrl_tabular.sweeps.schedule import Schedule, Span
+from jaxrl_tabular.sweeps.study import describe_study
 from jaxrl_tabular.sweeps.tracing import check_signature, trace_groups
 
 if TYPE_CHECKING:
@@ -93,13 +94,12 @@ def sweep(
         gatherer = Moments if reduce else Runs
         layout = lay_out(dimensions, gatherer.last_dimension(seeds), [trace.outputs for trace in traces])
         gathered = gatherer(layout, settings, repeats)
-        kept = None
+        save_if_due = None
         if store is not None:
             from jaxrl_tabular.sweeps.store import open_store
-            from jaxrl_tabular.sweeps.study import describe_study
 
-            study = describe_study(dimensions, groups, traces, layout, seed if seeds else None, reduce)
-            kept = scope.enter_context(open_store(store, study, gathered, repeats))
+            study = describe_study(dimensions, groups, traces, layout, seed if seeds else None, bool(reduce))
+            save_if_due = scope.enter_context(open_store(store, study, gathered, repeats))
 
         planned = [plan_job(g, trace, repeats, seed, backend.hardware) for g, trace in zip(groups, traces, strict=True)]
         jobs = [job for job, _ in planned]
@@ -111,8 +111,8 @@ def sweep(
         for number, blocks in chunks:
             names = [output.name for output in traces[number].outputs]
             bar.advance(sum(gathered.add(groups[number].cells[block.settings], names, block) for block in blocks))
-            if kept is not None:
-                kept.save_if_due()
+            if save_if_due is not None:
+                save_if_due()
 
     counts = gathered.status_counts()
     warn_of_failures(counts, settings * repeats)

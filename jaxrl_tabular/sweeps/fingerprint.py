@@ -18,6 +18,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jaxrl_tabular._core import precision
 from jaxrl_tabular.sweeps.staging import open_jaxpr
 
 # What differentiation and batching would use in place of a function. The function's own body is beside them.
@@ -55,6 +56,11 @@ def of_data(arrays: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
+def of_text(text: str) -> str:
+    """The digest of some text."""
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
 def as_numpy(value: Any) -> np.ndarray:
     """An array, or the bits of a key, on the host."""
     is_key = isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
@@ -66,17 +72,22 @@ class _Walk:
 
     def __init__(self) -> None:
         self.opaque = False
+        self.functions: set[types.FunctionType] = set()
         self.numbers: dict[core.Var, str] = {}
 
     def fingerprint(self, jaxpr: core.Jaxpr) -> Fingerprint:
         lines = [self.define(jaxpr.constvars), self.define(jaxpr.invars)]
         for eqn in jaxpr.eqns:
             params = {key: value for key, value in eqn.params.items() if key not in _RULES and key not in _COSMETIC}
+            if "callback" in params:
+                self.opaque = True
+                # The state of an impure callback, such as a log or a counter, is no part of a computation's identity.
+                params["callback"] = None if eqn.effects else params["callback"]
             metadata = self.describe(eqn.ctx.xla_metadata) if eqn.ctx.xla_metadata else ""
             call = f"{eqn.primitive.name}{self.describe(params)}{metadata}({self.use(eqn.invars)})"
             lines.append(f"{self.define(eqn.outvars)}={call}")
         lines.append(self.use(jaxpr.outvars))
-        return Fingerprint(hashlib.sha256("\n".join(lines).encode()).hexdigest(), self.opaque)
+        return Fingerprint(of_text("\n".join(lines)), self.opaque)
 
     def define(self, variables: Iterable[Any]) -> str:
         kinds = []
@@ -107,7 +118,9 @@ class _Walk:
             inner = of_computation(jaxpr)
             self.opaque |= inner.opaque
             return inner.digest + (of_data(consts) if consts else "")
-        if isinstance(value, np.ndarray | np.generic | jax.Array):
+        if isinstance(value, np.ndarray) and value.dtype.hasobject:
+            return self.describe(value.tolist())
+        if isinstance(value, np.ndarray | np.generic | jax.Array) and not precision.is_traced(value):
             return of_data([value])
         if isinstance(value, functools.partial):
             return self.describe((value.func, value.args, value.keywords))
@@ -116,9 +129,21 @@ class _Walk:
         if dataclasses.is_dataclass(value) and not isinstance(value, jax.core.AbstractValue):
             parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
             return type(value).__name__ + self.describe(parts)
+        if isinstance(value, types.FunctionType) and not (value.__module__ or "").startswith("jax."):
+            return self.describe_function(value)
         text, addresses = _ADDRESS.subn("", repr(value))
-        self.opaque |= callable(value) or addresses > 0
-        return self.describe(value.__code__) if isinstance(value, types.FunctionType) else text
+        self.opaque |= addresses > 0 and not callable(value)
+        return text
+
+    def describe_function(self, function: types.FunctionType) -> str:
+        """A callback's code, and the values that it names. What those objects hide cannot be seen."""
+        if function in self.functions:
+            return function.__name__
+        self.functions.add(function)
+        code, known = function.__code__, function.__globals__
+        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        named = [known[name] for name in code.co_names if not isinstance(known.get(name, types), types.ModuleType)]
+        return self.describe((code, cells, named, function.__defaults__, function.__kwdefaults__))
 
 
 @functools.lru_cache(maxsize=1024)

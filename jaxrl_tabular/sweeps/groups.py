@@ -29,6 +29,11 @@ class Column:
         first = self.values[0]
         return jax.ShapeDtypeStruct(first.shape, jax.dtypes.canonicalize_dtype(first.dtype))
 
+    @property
+    def stacked(self) -> bool:
+        """Whether the values are one array rather than a list of them."""
+        return isinstance(self.values, np.ndarray)
+
     def gather(self, members: np.ndarray, out: np.ndarray) -> None:
         """Write the values of `members` to `out`."""
         if isinstance(self.values, np.ndarray):

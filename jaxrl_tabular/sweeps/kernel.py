@@ -17,6 +17,7 @@ from jaxrl_tabular.sweeps.tracing import KEY_IMPL, Trace
 
 # A chunk's buffers have a fixed size, which sets the most tiles in it. They are small, to be cheap when half empty.
 _INPUT_BYTES, _OUTPUT_BYTES, _MOST_TILES = 2**23, 2**20, 2**12
+_IN_RANGE: dict[str, Any] = {"allow_negative_indices": False}
 
 
 class Recent:
@@ -60,7 +61,7 @@ class Kernel:
 
     def __init__(self, trace: Trace, shared: Sequence[bool], height: int, width: int) -> None:
         self.height, self.width = height, width
-        avals = [variable.aval for variable in (*trace.jaxpr.constvars, *trace.jaxpr.invars[1:])]
+        avals: list[Any] = [variable.aval for variable in (*trace.jaxpr.constvars, *trace.jaxpr.invars[1:])]
         is_shared = [True] * len(trace.consts) + list(shared)
         self._given = [slot for slot, flag in enumerate(is_shared) if flag]
         self._varying = [slot for slot, flag in enumerate(is_shared) if not flag]
@@ -101,7 +102,7 @@ class Kernel:
 
     def argument_types(self, data: Sequence[Any], device: Any = None) -> tuple[Any, ...]:
         """The arguments of `function`, for compiling."""
-        sharding = None if device is None else jax.sharding.SingleDeviceSharding(device)
+        sharding = None if device is None else jax.sharding.make_single_device_sharding(device)
         arguments = (np.zeros(4, np.int32), list(data), self.row_types, self.kept_types)
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
 
@@ -132,13 +133,13 @@ class Kernel:
     def _sweep_chunk(self, bounds: jax.Array, data: list[Any], rows: list[Any], kept: list[Any]) -> tuple[Any, Any]:
         staged = self._staged
         first_column, count, columns, resumes = bounds
-        root_key, data = jax.random.wrap_key_data(data[0], impl=KEY_IMPL), data[1:]
+        root_key, data = data[0], data[1:]
         data = data if self._prepared_apart else data + self._sweep_stage(data)
         for_sweep = dict(zip(self._given + staged.products(Stage.SWEEP), data, strict=True))
 
         def run_row(row: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
             outputs, kept = carry
-            settings = [jax.lax.dynamic_index_in_dim(table, row, keepdims=False) for table in rows]
+            settings = [jax.lax.dynamic_index_in_dim(table, row, keepdims=False, **_IN_RANGE) for table in rows]
             known = for_sweep | dict(zip(self._varying, settings, strict=True))
             if self._keeps:
                 fresh = (row > 0) | (resumes == 0)
@@ -149,11 +150,11 @@ class Kernel:
             offset = row * columns - first_column
 
             def run_tile(column: jax.Array, outputs: list[jax.Array]) -> list[jax.Array]:
-                seeds = column * self.width + jnp.arange(self.width, dtype=np.int32)
-                keys = jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(root_key, seeds))
-                results = staged.run(Stage.RUN, known | {self._key_slot: keys})
+                place, seeds = offset + column, column * self.width + jnp.arange(self.width, dtype=np.int32)
+                keys = {self._key_slot: _key_bits(root_key, seeds)} if staged.uses(self._key_slot) else {}
+                results = staged.run(Stage.RUN, known | keys)
                 return [
-                    jax.lax.dynamic_update_index_in_dim(output, result, offset + column, 0)
+                    jax.lax.dynamic_update_index_in_dim(output, result, place, 0, **_IN_RANGE)
                     for output, result in zip(outputs, results, strict=True)
                 ]
 
@@ -188,6 +189,11 @@ def _estimate_cost(trace: Trace, shared: Sequence[bool]) -> Cost:
     # A function with a batching rule of its own decides for itself how its loop is batched.
     lockstep = any(has_loop(eqn, skip="custom_vmap_call") for eqn in trace.jaxpr.eqns)
     return Cost(staged.footprint(Stage.SETTING), staged.footprint(Stage.RUN), lockstep)
+
+
+def _key_bits(root_key: jax.Array, seeds: jax.Array) -> jax.Array:
+    root_key = jax.random.wrap_key_data(root_key, impl=KEY_IMPL)
+    return jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(root_key, seeds))
 
 
 def _batch(function: Callable[..., Any], size: int, axes: Any) -> Callable[..., Any]:

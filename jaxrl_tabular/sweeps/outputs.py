@@ -135,7 +135,7 @@ def _flatten(value: Any, path: tuple[str, ...], dims: Dims | None) -> Iterator[t
         yield from _flatten(dict(enumerate(value)), path or ("result",), dims)
     else:
         for keys, leaf in jax.tree.leaves_with_path(value):
-            inner = [jax.tree_util.keystr([key], simple=True) for key in keys]
+            inner = [jax.tree_util.keystr((key,), simple=True) for key in keys]
             yield "_".join([*path, *inner]) or "result", leaf, dims
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,8 @@ class Moments:
         self.failed = np.zeros(settings, np.int64)
         self.worst = np.zeros(settings, np.uint8)
         self.codes = np.zeros(256, np.int64)
+        self.torn = False
+        """Whether an interruption has left the sums part way through a block."""
         self._early: dict[int, dict[int, tuple[np.ndarray, Sequence[str], Block]]] = {}
 
     @staticmethod
@@ -69,20 +72,26 @@ class Moments:
         return added
 
     def _fold(self, cells: np.ndarray, names: Sequence[str], block: Block) -> int:
-        before = self.count[cells]
+        before, self.torn = self.count[cells], True
         # The settings of a tile may differ in how many seeds a store already had.
         for count in np.unique(before[before < block.seeds.stop]).tolist():
             chosen = slice(None) if (before == count).all() else before == count
-            new = (chosen, slice(count - block.seeds.start, None))
+            new: Any = (chosen, slice(count - block.seeds.start, None))
             for name, values in zip(names, block.outputs, strict=True):
-                where = (cells[chosen], slice(None), *map(slice, values.shape[2:]))
+                where: Any = (cells[chosen], slice(None), *map(slice, values.shape[2:]))
                 self.sums[name][where] = _accumulate(self.sums[name][where], values[new], is_first=count == 0)
             status = block.status[new]
             self.codes += np.bincount(status[status != 0], minlength=len(self.codes))
             self.failed[cells[chosen]] += np.count_nonzero(status, axis=1)
             self.worst[cells[chosen]] = np.maximum(self.worst[cells[chosen]], status.max(axis=1))
         self.count[cells] = np.maximum(before, block.seeds.stop)
+        self.torn = False
         return int((self.count[cells] - before).sum())
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Every array that it takes to go on from here."""
+        sums = {f"sums_{number}": sums for number, sums in enumerate(self.sums.values())}
+        return {"count": self.count, "failed": self.failed, "worst": self.worst, "codes": self.codes, **sums}
 
     def status_counts(self) -> np.ndarray:
         """How many runs ended with each code other than 0."""
@@ -91,7 +100,7 @@ class Moments:
     def failures(self) -> Arrays:
         """The coordinates that mark settings with failed runs, if there are any."""
         dims, shape = tuple(self.layout.dims)[:-1], tuple(self.layout.dims.values())[:-1]
-        marks = {RUN_STATUS: (dims, self.worst.reshape(shape)), FAILED_RUNS: (dims, self.failed.reshape(shape))}
+        marks: Arrays = {RUN_STATUS: (dims, self.worst.reshape(shape)), FAILED_RUNS: (dims, self.failed.reshape(shape))}
         return marks if self.failed.any() else {}
 
     def values(self) -> dict[str, np.ndarray]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxrl_tabular._core.memory import require_memory
-from jaxrl_tabular._core.status import Status
+from jaxrl_tabular._core.status import FailedRunsWarning, Status
 from jaxrl_tabular.sweeps.axes import SEED, Dimension
 from jaxrl_tabular.sweeps.job import Block
 from jaxrl_tabular.sweeps.outputs import Output, Variable, merge_outputs
@@ -26,10 +26,6 @@ _RECORD_COORDINATES = ("step", "episode")
 Arrays = dict[str, tuple[tuple[str, ...], np.ndarray]]
 
 
-class FailedRunsWarning(RuntimeWarning):
-    """Some runs of a sweep ended with a status other than OK. They are in the results, marked by `run_status`."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """The shape of a sweep's results.
@@ -38,11 +34,13 @@ class Layout:
         dims: The swept dimensions, and then the one for seeds or their statistics, if there is one.
         coords: The coordinates along those.
         variables: The variable that holds each output of the function.
+        seeded: Whether the runs have seeds.
     """
 
     dims: dict[str, int]
     coords: Arrays
     variables: dict[str, Variable]
+    seeded: bool
 
     @property
     def record_coordinates(self) -> list[str]:
@@ -73,7 +71,7 @@ def lay_out(dimensions: Sequence[Dimension], last: Arrays, outputs: Sequence[Seq
         raise ValueError(f"The results use the name {clash.pop()!r} themselves. Give that axis another name.")
     dims = {dimension.name: len(dimension.labels) for dimension in dimensions}
     dims |= {name: len(values) for name, (_, values) in last.items()}
-    return Layout(dims, coords | last, merge_outputs(outputs, {*coords, *own}))
+    return Layout(dims, coords | last, merge_outputs(outputs, {*coords, *own}), bool(last))
 
 
 def warn_of_failures(counts: np.ndarray, runs: int) -> None:

@@ -9,7 +9,7 @@ import dataclasses
 import queue
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Protocol
 
 from jaxrl_tabular.sweeps.job import Block, Job, Runner
@@ -65,7 +65,7 @@ class Schedule:
         # Lanes wait rather than pile up results that the calling thread has not taken.
         self._room = threading.Semaphore(16)
 
-    def run(self, backend: Backend) -> Iterator[tuple[int, list[Block]]]:
+    def run(self, backend: Backend) -> Generator[tuple[int, list[Block]], None, None]:
         """Yield a job's number and some of its results as each chunk ends, and no results at least once a tick."""
         try:
             while self._unfinished:

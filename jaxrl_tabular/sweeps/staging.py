@@ -72,7 +72,7 @@ class Staged:
     """
 
     def __init__(self, jaxpr: core.Jaxpr, consts: Sequence[Any], stages: Sequence[Stage]) -> None:
-        self.avals = [variable.aval for variable in jaxpr.invars]
+        self.avals: list[Any] = [variable.aval for variable in jaxpr.invars]
         self.stages = list(stages)
         self.constants: dict[int, Any] = {}
         self.steps: list[Step] = []
@@ -95,6 +95,10 @@ class Staged:
             return self.outputs
         written = (slot for step in self._own_steps(stage) for slot in step.writes)
         return [slot for slot in written if self._last_use.get(slot, stage) > stage]
+
+    def uses(self, slot: int) -> bool:
+        """Whether anything that matters reads a slot."""
+        return slot in self._last_use
 
     def is_costly(self, stage: Stage) -> bool:
         """Whether a stage may take long enough that repeating it for each chunk would show."""

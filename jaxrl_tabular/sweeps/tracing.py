@@ -80,6 +80,9 @@ def trace_groups(
     fn: Callable[..., Any], groups: Sequence[Group], seeded: bool, scope: contextlib.ExitStack
 ) -> list[Trace]:
     """Trace every group. If the function asks for float64, a 64-bit scope is opened on `scope` and left open."""
+    # An outer jit would hide the function's arrays, and answer with a trace made under older globals.
+    if isinstance(fn, jax.stages.Wrapped):
+        fn = getattr(fn, "__wrapped__", fn)
     try:
         with precision.offering_float64():
             return [_trace(fn, group, seeded) for group in groups]
@@ -136,7 +139,8 @@ def _worst_status(statuses: Sequence[Any]) -> jax.Array:
     distinct = {id(status): status for status in statuses if isinstance(status, int | np.ndarray | jax.Array)}
     codes = [jnp.asarray(status) for status in distinct.values()]
     codes = [code.astype(np.uint8) for code in codes if code.dtype.kind in "iu" and code.size]
-    return functools.reduce(jax.lax.max, [code.max() if code.ndim else code for code in codes] or [np.uint8(0)])
+    worst: list[Any] = [code.max() if code.ndim else code for code in codes] or [np.uint8(0)]
+    return functools.reduce(jax.lax.max, worst)
 
 
 def _check_integers(group: Group) -> None:
@@ -144,8 +148,8 @@ def _check_integers(group: Group) -> None:
         for column in family.columns:
             dtype = column.abstract.dtype
             if dtype.kind in "iu" and dtype != column.values[0].dtype:
-                limits, stacked = np.iinfo(dtype), isinstance(column.values, np.ndarray)
-                parts: Any = [column.values] if stacked else column.values
+                limits = np.iinfo(dtype)
+                parts: Any = [column.values] if column.stacked else column.values
                 if any(part.size and (part.min() < limits.min or part.max() > limits.max) for part in parts):
                     raise ValueError(
                         f"Axis {family.name!r} holds integers too large for {dtype}. "

@@ -1,0 +1,65 @@
+"""Small studies that the tests, and the processes they start, share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+import jaxrl_tabular as jt
+from jaxrl_tabular._core.struct import Struct, field
+
+WEIGHTS = np.random.default_rng(0).normal(size=(40, 40))
+AXES = {"shape": {"sin": jnp.sin, "tanh": jnp.tanh}, "scale": [0.3, 0.7, 1.1]}
+SIN_AXES = AXES | {"shape": {"sin": jnp.sin}}
+
+
+def rounding(key, shape, scale):
+    """Products, sums and multiply-adds, whose last bits follow the shape of the batch that they are in."""
+    x = WEIGHTS[0] + jax.random.key_data(key)[0] / np.float32(2**32)  # Quicker to compile than a draw.
+    y = shape(WEIGHTS @ x * scale + x)
+    return {"total": (y * x).sum(), "head": ("unit", y[:3]), "count": (y > 0).sum(), "flag": x[0] > WEIGHTS[0, 0] + 0.5}
+
+
+class Outcome(Struct):
+    """A result object like the library's own."""
+
+    q: jax.Array = field(dims=("state", "action"))
+    curves: dict = field(dims=("record",))
+    status: jax.Array = field(dims=())
+    state: jax.Array = field(internal=True)
+
+
+def outcome(key, limit):
+    """Diverges when a uniform draw is above `limit`."""
+    draw = jax.random.uniform(key)
+    curves = {"return": draw * jnp.arange(5.0), "step": jnp.arange(5)}
+    status = jnp.where(draw > limit, jt.Status.DIVERGED, jt.Status.OK)
+    return Outcome(jnp.full((5, 2), draw), curves, status, jnp.zeros(7))
+
+
+def draws(seeds, seed=0):
+    """The uniform draw of each run, made without `sweep`."""
+    return np.array([jax.random.uniform(jax.random.fold_in(jax.random.key(seed), i)) for i in range(seeds)])
+
+
+def assert_same_bits(left, right):
+    xr.testing.assert_equal(left, right)
+    for name in left.data_vars:
+        assert (left[name].dtype, left[name].values.tobytes()) == (right[name].dtype, right[name].values.tobytes())
+
+
+def start_python(code, *args, **environment):
+    """Start Python in the repository's root, with pipes for its input and output."""
+    return subprocess.Popen(
+        [sys.executable, "-c", code, *map(str, args)],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )

@@ -1,0 +1,256 @@
+import signal
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxrl_tabular as jt
+from jaxrl_tabular.sweeps import driver, groups, kernel, schedule
+from jaxrl_tabular.sweeps.tiling import Cost, Hardware, Tiling, choose_tiling
+from tests.helpers import compilations
+from tests.sweeps.studies import AXES, assert_same_bits, draws, rounding, start_python
+
+OFFSET, TABLE = 1.0, np.arange(4.0)
+
+
+def reads_globals(key, x):
+    return x + OFFSET + jnp.sum(TABLE * jax.random.uniform(key))
+
+
+@pytest.mark.parametrize("seeds", [7, 350, 2801])
+def test_chunk_size_changes_no_bit(seeds):
+    whole = jt.sweep(rounding, AXES, seeds=seeds)
+    with compilations() as compiled:
+        for chunk_size in (1, 5, 200):
+            assert_same_bits(jt.sweep(rounding, AXES, seeds=seeds, chunk_size=chunk_size), whole)
+    assert not compiled
+    last = jax.jit(rounding_total)(jax.random.fold_in(jax.random.key(0), seeds - 1))
+    np.testing.assert_allclose(whole["total"][-1, -1, -1], last, rtol=1e-4)
+
+
+def rounding_total(key):
+    return rounding(key, jnp.tanh, 1.1)["total"]
+
+
+def test_tiles_that_span_settings_and_seeds_put_each_run_in_its_place():
+    xs = np.arange(3001.0)
+    results = jt.sweep(lambda key, x: {"same": x, "draw": jax.random.uniform(key)}, {"x": xs}, seeds=3)
+    np.testing.assert_array_equal(results["same"], np.broadcast_to(xs[:, None], (3001, 3)))
+    np.testing.assert_array_equal(results["draw"], np.broadcast_to(draws(3), (3001, 3)))
+
+
+def test_four_devices_are_all_used_and_change_no_bit(tmp_path):
+    code = """
+import sys, jaxrl_tabular as jt
+from jaxrl_tabular.sweeps import job
+from tests.sweeps.studies import AXES, rounding
+used, run = set(), job.Runner.run
+job.Runner.run = lambda self, *tiles: used.update(self._data[0].devices()) or run(self, *tiles)
+jt.sweep(rounding, AXES, seeds=350, store=sys.argv[1])
+print(len(used))
+"""
+    with start_python(code, tmp_path, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4") as process:
+        assert process.communicate()[0] == "4\n"
+    with jax.default_device("cpu"):
+        assert_same_bits(xr.open_zarr(tmp_path).load(), jt.sweep(rounding, AXES, seeds=350))
+
+
+def test_a_structure_compiles_once_whatever_its_numbers():
+    def fn(key, table, x):
+        return {"only_here": table.sum() * x - jax.random.uniform(key)}
+
+    tables = {"a": np.ones(2), "b": np.zeros(2), "c": np.ones(3), "d": np.zeros(3)}
+    with compilations() as compiled:
+        jt.sweep(fn, {"table": tables, "x": [1.0, 2.0]}, seeds=3)
+    assert len(compiled) == 2
+    with compilations() as compiled:
+        jt.sweep(fn, {"table": {k: v + 1 for k, v in tables.items()}, "x": [0.5, 3, 4]}, seeds=9, seed=1)
+    assert not compiled
+
+
+def test_a_changed_global_is_seen_and_a_changed_array_needs_no_compilation(monkeypatch):
+    def sweep():
+        return jt.sweep(reads_globals, {"x": [0.0]}, seeds=1)["result"].item()
+
+    [draw] = draws(1)
+    assert sweep() == pytest.approx(1 + 6 * draw)
+    monkeypatch.setitem(globals(), "TABLE", np.ones(4))
+    with compilations() as compiled:
+        assert sweep() == pytest.approx(1 + 4 * draw)
+        TABLE[0] = 5
+        assert sweep() == pytest.approx(1 + 8 * draw)
+    assert not compiled
+    monkeypatch.setitem(globals(), "OFFSET", 2.0)
+    assert sweep() == pytest.approx(2 + 8 * draw)
+
+
+def in_jit(table):
+    return jax.jit(lambda x: (x * table).sum())
+
+
+def in_callback(table):
+    return lambda x: jax.pure_callback(lambda x: np.float32(x * table.sum()), x, x, vmap_method="sequential")
+
+
+def in_batching_rule(table):
+    function = jax.custom_batching.custom_vmap(lambda x: (x * table).sum())
+    function.def_vmap(lambda size, batched, x: ((x[:, None] * table).sum(1), True))
+    return function
+
+
+@pytest.mark.parametrize("hide", [in_jit, in_callback, in_batching_rule])
+def test_data_hidden_from_the_trace_is_never_stale(hide):
+    for value in (1, 2):
+        inner = hide(np.full(3, value, np.float32))
+        results = jt.sweep(lambda x: inner(x), {"x": np.arange(1024.0)})  # noqa: B023
+        np.testing.assert_array_equal(results["result"], 3 * value * np.arange(1024))
+
+
+def test_a_jitted_function_sees_a_changed_global_too(monkeypatch):
+    fn = jax.jit(lambda n: n + OFFSET)
+    assert jt.sweep(fn, {"n": [1.0]})["result"].item() == fn(np.float32(1)) == 2
+    monkeypatch.setitem(globals(), "OFFSET", 2.0)
+    assert jt.sweep(fn, {"n": [1.0]})["result"].item() == 3
+
+
+@pytest.mark.parametrize("chunk_size", [None, 1])
+def test_work_is_repeated_only_when_its_inputs_change(chunk_size):
+    calls = {"sweep": [], "setting": []}
+
+    def noted(kind, value):
+        return jax.pure_callback(lambda x: calls[kind].append(x) or x, value, value, vmap_method="sequential")
+
+    @jax.jit
+    def inner(key, x, table):
+        return noted("sweep", table.sum()) + noted("setting", x) + jax.random.uniform(key)
+
+    def fn(key, x, table):
+        return inner(key, x, table)
+
+    results = jt.sweep(fn, {"x": [10.0, 20.0], "table": {"only": TABLE}}, seeds=100, chunk_size=chunk_size)
+    np.testing.assert_allclose(results["result"][:, 0], np.add.outer([16, 26], draws(100)), rtol=1e-6)
+    assert len(calls["sweep"]) == 1
+    # Threads that share a setting may each begin it.
+    assert 2 <= len(calls["setting"]) <= 2 * min(kernel.batching.core_count() + 1, 100)
+
+
+def test_a_closed_over_table_is_data_and_is_not_copied_for_each_run():
+    table = np.arange(500_000, dtype=np.float32)
+    results = jt.sweep(lambda key: jnp.asarray(table)[jax.random.randint(key, (), 0, 9)], {}, seeds=8192)
+    assert set(results["result"].values) == set(range(9))
+    [executable] = list(kernel._kernels._items.values())[-1].compiled.values()
+    memory = executable.memory_analysis()
+    assert memory.argument_size_in_bytes >= table.nbytes > 10 * memory.temp_size_in_bytes
+
+
+def test_large_values_of_an_axis_are_not_stacked_but_share_a_compilation(monkeypatch):
+    monkeypatch.setattr(groups, "_BATCHED_BYTES", 100)
+    with compilations() as compiled:
+        results = jt.sweep(lambda table: table[17], {"table": {i: np.full(18, float(i)) for i in range(3)}})
+    assert results["result"].values.tolist() == [0, 1, 2] and len(compiled) == 1
+
+
+def test_each_run_has_its_own_mutable_arrays():
+    def fn(key):
+        counter = jax.new_ref(jnp.asarray(TABLE))
+        counter[0] += 1
+        return counter[0]
+
+    assert jt.sweep(fn, {}, seeds=20)["result"].values.tolist() == [1] * 20
+
+
+def test_the_callers_precision_holds_in_every_thread():
+    with jax.enable_x64(True):
+        results = jt.sweep(lambda x: x + 1e-12, {"x": [0.1, 0.2]})
+    assert results["result"].values.tolist() == [0.1 + 1e-12, 0.2 + 1e-12]
+    assert jt.sweep(lambda x: x + 1e-12, {"x": [0.1, 0.2]})["result"].dtype == np.float32
+
+
+def test_a_sweep_inside_a_transform_is_refused():
+    with pytest.raises(TypeError, match="inside jit"):
+        jax.jit(lambda y: jt.sweep(lambda x: x + y, {"x": [1.0]}))(1.0)
+
+
+def test_the_cache_forgets_what_was_used_least_recently():
+    cache = kernel.Recent(2)
+    for key in "aba":
+        cache.put(key, key)
+    cache.get("b"), cache.put("c", "c")
+    assert [cache.get(key) for key in "abc"] == [None, "b", "c"]
+
+
+def test_long_work_shows_a_progress_bar_and_short_work_none(capsys, monkeypatch):
+    jt.sweep(rounding, AXES, seeds=7)
+    monkeypatch.setattr(driver, "_SECONDS_BEFORE_BAR", 0)
+    jt.sweep(rounding, AXES, seeds=7, progress=False)
+    assert capsys.readouterr().err == ""
+    jt.sweep(rounding, AXES, seeds=7)
+    assert "100%" in capsys.readouterr().err
+
+
+def test_few_long_runs_go_to_different_lanes(monkeypatch):
+    both = threading.Barrier(2, timeout=30)
+
+    def timed(*args):
+        both.wait()
+        return schedule.timed(*args)
+
+    monkeypatch.setattr("jaxrl_tabular.sweeps.local.core_count", lambda: 2)
+    monkeypatch.setattr("jaxrl_tabular.sweeps.local.timed", timed)
+    assert jt.sweep(lambda x: x + 1e-12, {"x": [1.0, 2.0]})["result"].values.tolist() == [1, 2]
+
+
+def test_ctrl_c_does_not_wait_for_a_run_that_never_ends(tmp_path):
+    code = """
+import signal, sys, threading, time, jax, xarray as xr, jaxrl_tabular as jt
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def fn(x):
+    return jax.lax.while_loop(lambda y: y < x, lambda y: y + 1, 0.0)
+def announce():
+    while not list(__import__("pathlib").Path(sys.argv[1]).glob("_progress/finished/c/0")):
+        time.sleep(0.02)
+    print("saved", flush=True)
+threading.Thread(target=announce, daemon=True).start()
+jt.sweep(fn, {"x": [3.0, 1e30]}, store=sys.argv[1], progress=False)
+"""
+    with start_python(code, tmp_path) as process:
+        try:
+            assert process.stdout.readline() == "saved\n"
+            process.send_signal(signal.SIGINT)
+            assert process.wait(timeout=30) == -signal.SIGINT
+        finally:
+            process.kill()
+    np.testing.assert_array_equal(xr.open_zarr(tmp_path)["result"], [3, np.nan])
+
+
+sizes = st.integers(1, 40)
+
+
+@given(sizes, sizes, sizes, sizes, st.data())
+def test_rectangles_cover_exactly_their_range(settings, seeds, height, width, data):
+    tiling = Tiling(settings, seeds, height, width)
+    start = data.draw(st.integers(0, tiling.rows * tiling.columns - 1))
+    stop = data.draw(st.integers(start + 1, tiling.rows * tiling.columns))
+    tiles = [
+        r * tiling.columns + c
+        for row, rows, column, columns in tiling.rectangles(start, stop)
+        for r in range(row, row + rows)
+        for c in range(column, column + columns)
+    ]
+    assert tiles == list(range(start, stop))
+
+
+@given(st.integers(1, 10**4), st.integers(1, 10**6), st.integers(1, 10**7), st.integers(1, 8))
+def test_tiles_fit_in_memory_and_on_a_cpu_ignore_the_machine(settings, seeds, run_bytes, devices):
+    cost = Cost(setting_bytes=1000, run_bytes=run_bytes, lockstep=False)
+    on_cpu = choose_tiling(settings, seeds, cost, Hardware("cpu", devices, 10**9 * devices))
+    assert on_cpu == choose_tiling(settings, seeds, cost, Hardware("cpu", 1, 10**12))
+    on_gpu = choose_tiling(settings, seeds, cost, Hardware("gpu", devices, 16 * 10**9))
+    size = on_gpu.height * on_gpu.width
+    assert size * run_bytes <= 4 * 10**9
+    assert 5 * size >= min(2**20, 4 * 10**9 // (run_bytes + 1000), settings * seeds // devices)
