@@ -3,7 +3,7 @@
 A sweep goes through these modules in turn:
 
 - `axes` and `search` read what is to be swept; `groups` sorts the settings by structure.
-- `tracing` traces the function once for each group, `outputs` names what it returns, and `fingerprint` identifies it.
+- `tracing` traces the function once for each group, and `outputs` names what it returns.
 - `tiling` cuts a group into tiles, and `kernel` compiles a loop over them, with the hoisting that `staging` works out.
 - `schedule` deals chunks of tiles to the threads of `local` or the workers of `cluster`.
 - `results` or `reduction` gathers them, and `store` keeps them on disk under the identity that `study` gives them.

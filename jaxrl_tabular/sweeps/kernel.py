@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_tabular._core import batching
-from jaxrl_tabular.sweeps import fingerprint
-from jaxrl_tabular.sweeps.staging import Stage, Staged, has_loop, open_jaxpr, size_in_bytes
+from jaxrl_tabular._core import batching, fingerprint
+from jaxrl_tabular.sweeps.staging import Stage, Staged, has_loop, size_in_bytes
 from jaxrl_tabular.sweeps.tiling import Cost, Hardware, Tiling, choose_tiling
 from jaxrl_tabular.sweeps.tracing import KEY_IMPL, Trace
 
@@ -125,7 +124,7 @@ class Kernel:
         with batching.cores_managed():
             closed = jax.make_jaxpr(tile)(inputs, jax.ShapeDtypeStruct((self.width, 2), np.uint32))
         stages = [Stage.SWEEP if flag else Stage.SETTING for flag in is_shared]
-        return Staged(*open_jaxpr(closed), [*stages, Stage.RUN])
+        return Staged(*fingerprint.open_jaxpr(closed), [*stages, Stage.RUN])
 
     def _sweep_stage(self, given: Sequence[jax.Array]) -> list[jax.Array]:
         return self._staged.run(Stage.SWEEP, dict(zip(self._given, given, strict=True)))

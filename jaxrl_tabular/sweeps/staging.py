@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend import core
 
+from jaxrl_tabular._core.fingerprint import open_jaxpr
+
 # Calls whose bodies may be mixed with their caller's, and the parameter that holds the body.
 _CALLS = {
     "jit": "jaxpr",
@@ -39,11 +41,6 @@ class Step(NamedTuple):
     stage: Stage
     replayed: bool
     """Cheaper to repeat where it is used, where XLA can fold or fuse it, than to pass along."""
-
-
-def open_jaxpr(jaxpr: Any) -> tuple[core.Jaxpr, list[Any]]:
-    """A jaxpr and its constants, whether or not it came closed."""
-    return getattr(jaxpr, "jaxpr", jaxpr), list(getattr(jaxpr, "consts", ()))
 
 
 def size_in_bytes(aval: Any) -> int:

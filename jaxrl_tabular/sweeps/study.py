@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from jaxrl_tabular.sweeps import fingerprint
+from jaxrl_tabular._core import fingerprint
 from jaxrl_tabular.sweeps.axes import Dimension
 from jaxrl_tabular.sweeps.groups import Group
 from jaxrl_tabular.sweeps.results import Layout

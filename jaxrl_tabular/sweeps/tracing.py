@@ -17,12 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxrl_tabular._core import batching, precision
+from jaxrl_tabular._core import batching, fingerprint, precision
 from jaxrl_tabular._core.struct import Struct, watching_structs
-from jaxrl_tabular.sweeps import fingerprint
 from jaxrl_tabular.sweeps.groups import Group
 from jaxrl_tabular.sweeps.outputs import Output, name_outputs
-from jaxrl_tabular.sweeps.staging import open_jaxpr
 
 # Unlike the others, this generator gives a key the same numbers however it is batched.
 KEY_IMPL = "threefry2x32"
@@ -108,7 +106,7 @@ def _trace(fn: Callable[..., Any], group: Group, seeded: bool) -> Trace:
     _check_integers(group)
     inputs = [jax.ShapeDtypeStruct((2,), np.uint32), *(column.abstract for column in group.columns)]
     try:
-        jaxpr, consts = open_jaxpr(jax.make_jaxpr(one_run)(*inputs))
+        jaxpr, consts = fingerprint.open_jaxpr(jax.make_jaxpr(one_run)(*inputs))
     except Exception as error:
         error.add_note(f"This came from tracing the swept function for {group.example or 'its one setting'}.")
         if isinstance(error, _NEEDS_CONCRETE) or "trace" in str(error).lower():

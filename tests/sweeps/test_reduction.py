@@ -14,7 +14,9 @@ def statistics(values, axis):
     values = np.asarray(values, np.float64)
     mean = values.mean(axis)
     count = np.full_like(mean, values.shape[axis])
-    parts = count, mean, values.std(axis, ddof=1), stats.skew(values, axis), values.min(axis), values.max(axis)
+    varies = np.ptp(values, axis) > 0
+    skewness = stats.skew(np.where(np.expand_dims(varies, axis), values, np.indices(values.shape)[axis]), axis)
+    parts = count, mean, values.std(axis, ddof=1), np.where(varies, skewness, 0), values.min(axis), values.max(axis)
     return np.stack(parts, axis)
 
 

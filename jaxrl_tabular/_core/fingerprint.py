@@ -19,7 +19,6 @@ import numpy as np
 from jax.extend import core
 
 from jaxrl_tabular._core import precision
-from jaxrl_tabular.sweeps.staging import open_jaxpr
 
 # What differentiation and batching would use in place of a function. The function's own body is beside them.
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "rule", "policy", "transpose_jaxpr_thunk"}
@@ -37,6 +36,11 @@ class Fingerprint(NamedTuple):
 
 # JAX hands back the same jaxpr each time that it traces a jitted function, so the library's own are walked only once.
 _known: weakref.WeakKeyDictionary[Any, Fingerprint] = weakref.WeakKeyDictionary()
+
+
+def open_jaxpr(jaxpr: Any) -> tuple[core.Jaxpr, list[Any]]:
+    """A jaxpr and its constants, whether or not it came closed."""
+    return getattr(jaxpr, "jaxpr", jaxpr), list(getattr(jaxpr, "consts", ()))
 
 
 def of_computation(jaxpr: core.Jaxpr) -> Fingerprint:
