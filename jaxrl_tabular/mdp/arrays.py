@@ -9,7 +9,7 @@ from jaxrl_tabular.mdp.checks import Checks
 from jaxrl_tabular.mdp.host_arrays import as_numbers
 from jaxrl_tabular.mdp.labels import labels_from
 from jaxrl_tabular.mdp.model import MDP
-from jaxrl_tabular.mdp.normal_form import Tables, build
+from jaxrl_tabular.mdp.normal_form import Tables, build, require_outcome_memory
 from jaxrl_tabular.mdp.ragged import MAX_PADDING
 from jaxrl_tabular.mdp.settings import per_outcome
 from jaxrl_tabular.mdp.sparse import holds_sparse, sparse_tables
@@ -160,6 +160,7 @@ def outcome_tables(checks: Checks, next_state: Any, prob: Any, reward: Any, term
             f"next_state has shape {next_state.shape} and prob has shape {prob.shape}, but both must be the same "
             "[S, A, K]. With one outcome for each action, K is 1: add that axis with [..., None]."
         )
+    require_outcome_memory(prob.shape)
     if terminated is not None:
         terminated = per_outcome("terminated", checks.flags("terminated", terminated), prob.shape)
     return Tables(prob, per_outcome("reward", as_numbers("reward", reward), prob.shape), next_state, terminated)

@@ -163,7 +163,15 @@ def _read_table(gymnasium: Any, env: Any, checks: Checks) -> tuple[Tables, np.nd
         ),
     )
     tables, listed = from_transitions(
-        checks, (states, actions), state, action, next_state, prob, reward, terminated != 0, max_padding=np.inf
+        checks,
+        (states, actions),
+        state,
+        action,
+        next_state.astype(int),
+        prob,
+        reward,
+        terminated != 0,
+        max_padding=np.inf,
     )
     return tables._replace(names=("P", "The reward in P")), listed
 

@@ -27,9 +27,15 @@ COMPASS = ("up", "right", "down", "left")
 
 
 def plain(value: Any) -> Any:
-    """`value` in hashable Python terms, with no NumPy or JAX type and no list left in it."""
+    """`value` in hashable Python terms, with no NumPy or JAX type and no list left in it.
+
+    A float loses its rounding, so that the 0.30000000000000004 of a `linspace` is found as 0.3.
+    """
     if hasattr(value, "tolist"):
-        value = value.tolist()
+        array = np.asarray(value)
+        value = (array.astype(str).astype(float) if array.dtype == np.float32 else array).tolist()
+    if isinstance(value, float):
+        return value if value.is_integer() else float(f"{value:.15g}")
     return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
 
 
@@ -136,7 +142,7 @@ class Names(Sequence[Any]):
 
 
 def _distinct(names: Iterable[Any]) -> tuple[Any, ...]:
-    values = tuple(names) if isinstance(names, range) else tuple(map(plain, names))
+    values = tuple(names) if isinstance(names, range) else plain(names if hasattr(names, "dtype") else list(names))
     if len(set(values)) < len(values):
         repeated, _ = Counter(values).most_common(1)[0]
         raise ValueError(f"The name {repeated!r} is given more than once. Each state, action or event needs its own.")

@@ -11,6 +11,8 @@ from jaxrl_tabular.mdp.host_arrays import allocate
 from jaxrl_tabular.mdp.normal_form import Tables, require_outcome_memory
 
 MAX_PADDING = 8.0
+# Below this many transitions a pair's are sorted by successor too, so that their order does not even change samples.
+_SORTED_OUTCOMES = 1 << 17
 _SMALL_MODEL = 1 << 21  # Padding is not worth a refusal below this many outcomes, which take 44 MB.
 
 
@@ -47,20 +49,31 @@ def pad_into(table: np.ndarray, places: np.ndarray | None, values: np.ndarray) -
     return table
 
 
-def in_pair_order(pair: np.ndarray, next_state: np.ndarray, shape: tuple[int, int]) -> tuple[Any, Any, np.ndarray]:
-    """Sort transitions by `state * A + action` and then by successor, in linear time.
+def padded(values: np.ndarray, shape: tuple[int, int, int], places: np.ndarray | None, dtype: type) -> np.ndarray:
+    """Values as `[S, A, K]`: a view if no row needs padding, and otherwise a new table."""
+    return values.reshape(shape) if places is None else pad_into(allocate(shape, dtype), places, values)
+
+
+def _in_pair_order(pair: np.ndarray, next_state: np.ndarray, shape: tuple[int, int]) -> tuple[Any, Any, np.ndarray]:
+    """Sort transitions by `state * A + action`, in linear time if there are many.
 
     Returns:
-        The permutation, the successors in that order, and the number of transitions of each pair, `[S, A]`.
+        The permutation, or None if none is needed; the successors in that order; and each pair's count, `[S, A]`.
     """
+    pairs = math.prod(shape)
+    if len(pair) < _SORTED_OUTCOMES:
+        order = np.lexsort((next_state, pair))
+        return order, next_state[order], np.bincount(pair, minlength=pairs).reshape(shape)
+    if (pair[:-1] <= pair[1:]).all():
+        lasts, counts = np.append(np.flatnonzero(pair[:-1] != pair[1:]), len(pair) - 1), np.zeros(pairs, int)
+        counts[pair[lasts]] = np.diff(lasts, prepend=-1)
+        return None, next_state, counts.reshape(shape)
     from scipy import sparse
 
-    pairs, positions = math.prod(shape), np.arange(len(pair) + 1, dtype=np.int32 if len(pair) < 2**31 else np.int64)
     # Transposing a matrix with one entry in each row is a counting sort, and unlike COO to CSR it merges no repeats.
+    positions = np.arange(len(pair) + 1, dtype=np.int32 if len(pair) < 2**31 else np.int64)
     grouped = sparse.csr_array((next_state, pair, positions), shape=(len(pair), pairs)).tocsc()
-    rows = sparse.csr_array((grouped.indices, grouped.data, grouped.indptr), shape=(pairs, shape[0]))
-    rows.sort_indices()
-    return rows.data, rows.indices, np.diff(rows.indptr).reshape(shape)
+    return grouped.indices.astype(np.intp), grouped.data, np.diff(grouped.indptr).reshape(shape)
 
 
 def from_transitions(
@@ -75,19 +88,16 @@ def from_transitions(
     max_padding: float = MAX_PADDING,
 ) -> tuple[Tables, np.ndarray]:
     """Outcome lists from one entry for each transition, in any order, with indices in range; and the listed pairs."""
-    index = np.int32 if math.prod(shape) < 2**31 else np.int64
-    pair = state.astype(index, copy=False) * shape[1] + action.astype(index, copy=False)
-    order, next_state, counts = in_pair_order(pair, next_state.astype(np.int32, copy=False), shape)
-    padded = padded_shape(checks, counts, max_padding)
-    places = filled(counts, padded[2])
+    require_outcome_memory((*shape, 1))
+    pair = np.multiply(state, shape[1], dtype=np.int32 if math.prod(shape) < 2**31 - 1 else np.int64, casting="unsafe")
+    np.add(pair, action, out=pair, casting="unsafe")
+    order, next_state, counts = _in_pair_order(pair, next_state, shape)
+    full = padded_shape(checks, counts, max_padding)
+    places = filled(counts, full[2])
 
     def table(values: np.ndarray, dtype: type) -> np.ndarray:
-        if places is None and values.dtype == dtype:
-            result = allocate(padded, dtype)
-            values.take(order, out=result.reshape(-1), mode="clip")  # The default mode would buffer `out`.
-            return result
-        return pad_into(allocate(padded, dtype), places, values.take(order))
+        return padded(values if order is None else values.take(order), full, places, dtype)
 
-    successors = pad_into(allocate(padded, np.int32), places, next_state)
-    ends = None if terminated is None else table(terminated, np.bool_)
-    return Tables(table(prob, np.float64), table(reward, np.float64), successors, ends, owned=True), counts > 0
+    ends = None if terminated is None else table(terminated, bool)
+    tables = table(prob, np.float64), table(reward, np.float64), padded(next_state, full, places, np.int32), ends
+    return Tables(*tables, owned=places is not None), counts > 0

@@ -24,7 +24,8 @@ def _named_state(checks: Checks, argument: str, state: Any) -> Any:
     found = names.find(state)
     if found is not None:
         return found
-    if isinstance(state, str | Mapping) or (np.ndim(state) == 0 if numbered else isinstance(state, tuple)):
+    like_a_name = np.ndim(state) == 0 if numbered else isinstance(state, tuple) and isinstance(names[0], tuple)
+    if isinstance(state, str | Mapping) or like_a_name:
         try:
             names.index(state)
         except ValueError as error:

@@ -11,7 +11,7 @@ from jaxrl_tabular.mdp.host_arrays import allocate, as_numbers, namespace, trace
 from jaxrl_tabular.mdp.labels import labels_from
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.normal_form import Tables, build, require_outcome_memory
-from jaxrl_tabular.mdp.ragged import MAX_PADDING, filled, pad_into, padded_shape
+from jaxrl_tabular.mdp.ragged import MAX_PADDING, filled, pad_into, padded, padded_shape
 from jaxrl_tabular.mdp.settings import per_outcome
 
 
@@ -155,11 +155,11 @@ def from_pairs(
         rows = rows[row_of[listings > 0]]
     shape = padded_shape(checks, counts, max_padding)
     places = filled(counts, shape[2])
-    next_state = pad_into(allocate(shape, np.int32), places, rows.indices[: rows.nnz])
-    prob = pad_into(allocate(shape, np.float64), places, rows.data[: rows.nnz])
+    next_state = padded(rows.indices[: rows.nnz], shape, places, np.int32)
+    prob = padded(rows.data[: rows.nnz], shape, places, np.float64)
     return build(
         checks,
-        Tables(prob, reward[row_of][..., None], next_state, names=("P", "R"), owned=True),
+        Tables(prob, reward[row_of][..., None], next_state, names=("P", "R"), owned=places is not None),
         discount=discount,
         start=start,
         terminal=terminal,

@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from jaxrl_tabular.mdp.checks import Checks, distributions
-from jaxrl_tabular.mdp.host_arrays import by_blocks
 from jaxrl_tabular.mdp.labels import Labels
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.normal_form import Tables, build
@@ -72,13 +71,12 @@ def from_table(
     checks = Checks(Labels(state_names, action_names))
     shape = len(state_names), len(action_names or [0])
     tables, listed = from_transitions(checks, shape, state, action, next_state, prob, reward, ends, max_padding)
-    _count_copies_once(tables)
     missing = [role for role in ("action", "prob") if role not in read.headers]
     name = f"Column {read.headers['prob']!r}" if "prob" in read.headers else "The probability"
     name += f" (no column of {list(read.frame.columns)} was taken for {' or '.join(missing)})" * bool(missing)
     return build(
         checks,
-        tables._replace(names=(name, f"Column {read.headers['reward']!r}")),
+        tables._replace(prob=_with_copies_counted_once(tables), names=(name, f"Column {read.headers['reward']!r}")),
         discount=discount,
         start=start,
         terminal=terminal_states(checks, terminal, shape[0]) | _only_ended_in(listed, next_state, ends),
@@ -97,17 +95,13 @@ def _only_ended_in(listed: np.ndarray, next_state: np.ndarray, ends: np.ndarray 
     return rowless & reached & ~continued
 
 
-def _count_copies_once(tables: Tables) -> None:
-    """Undo the repetition of rows, in place, for each pair whose probabilities then sum to 1."""
+def _with_copies_counted_once(tables: Tables) -> np.ndarray:
+    """The probabilities, with the repetition of rows undone for each pair that then sums to 1."""
     import pandas as pd
 
-    def too_likely(states: np.ndarray, prob: np.ndarray) -> np.ndarray:
-        proper = distributions(prob)[2]
-        return ~proper if proper.all() else ~proper & (prob.sum(-1) > 1)
-
-    suspect = by_blocks(too_likely, tables.prob.shape[:2], bool, tables.prob)
+    suspect = np.einsum("sak->sa", tables.prob, dtype=float) > 1 + 1e-6
     if not suspect.any():
-        return
+        return tables.prob
     prob = tables.prob[suspect]
     pair, _ = places = np.nonzero(prob)
     cells = [
@@ -122,4 +116,6 @@ def _count_copies_once(tables: Tables) -> None:
     for kept in (earlier == 0, earlier * np.gcd.reduce(copies, -1, keepdims=True) < copies):
         mended = distributions(prob * kept)[2] & ~distributions(prob)[2]
         prob = np.where(mended[:, None], prob * kept, prob)
-    tables.prob[suspect] = prob
+    result = tables.prob.copy()
+    result[suspect] = prob
+    return result

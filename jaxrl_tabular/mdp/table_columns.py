@@ -88,10 +88,10 @@ class Columns:
         self, roles: tuple[str, ...], given: Iterable[Any] | None, may_be_empty: Any = False
     ) -> tuple[Names, list[np.ndarray]]:
         """The names that these columns share, and each column as indices, with -1 where the last may be empty."""
+        if given is None and (numbered := _whole_numbers([self._column(role) for role in roles])):
+            return numbered
         factored = [_factorize(self._column(role)) for role in roles]
-        if given is None and all(isinstance(cells, range) for _, cells in factored):
-            return Names((tuple(max((cells for _, cells in factored), key=len)),)), [codes for codes, _ in factored]
-        cells = [[_label(cell) for cell in cells] for _, cells in factored]
+        cells = [cells for _, cells in factored]
         if given is not None:
             names = given if isinstance(given, Names) else Names.listed(given)
         else:
@@ -165,17 +165,30 @@ def _blank(cells: Any) -> np.ndarray:
     )
 
 
-def _factorize(column: Any) -> tuple[np.ndarray, Any]:
-    """A code for each cell and the cell of each code. Indices that leave no gap are their own codes."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
-        values = column.to_numpy()
-        if values.min() == 0 and (size := int(values.max()) + 1) <= len(values):
-            seen = np.zeros(size, bool)
-            seen[values] = True
+def _whole_numbers(columns: list[Any]) -> tuple[Names, list[np.ndarray]] | None:
+    """What `Columns.labels` returns, without hashing each cell, for ints that lie close together."""
+    if not all(isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" for column in columns):
+        return None
+    arrays = [column.to_numpy() for column in columns]
+    low, high = min(int(array.min()) for array in arrays), max(int(array.max()) for array in arrays)
+    if high - low > 2 * len(arrays[0]):
+        return None
+    arrays = [array - np.int64(low) if low else array for array in arrays]
+    seen = np.zeros(high - low + 1, bool)
+    # A sample of a long column usually holds every name.
+    for stride in (16, 1):
+        for array in arrays:
+            seen[array[::stride]] = True
             if seen.all():
-                return values, range(size)
+                return Names((tuple(range(low, high + 1)),)), arrays
+    rank = np.cumsum(seen, dtype=np.int32) - 1
+    return Names((tuple((np.flatnonzero(seen) + low).tolist()),)), [rank[array] for array in arrays]
+
+
+def _factorize(column: Any) -> tuple[np.ndarray, list[Any]]:
+    """A code for each cell, and the name of each code, which is None for an empty cell."""
     codes, cells = column.factorize(use_na_sentinel=False)
-    return codes, [None if blank else cell for cell, blank in zip(cells.tolist(), _blank(cells), strict=True)]
+    return codes, [None if blank else _label(cell) for cell, blank in zip(cells.tolist(), _blank(cells), strict=True)]
 
 
 def _label(cell: Any) -> Any:

@@ -18,7 +18,7 @@ def garnet(key: PRNGKeyArray, states: int, actions: int, branching: int, *, disc
     """A Garnet problem (Archibald, McKinnon and Thomas, 1995), in sparse storage. It can be vmapped over `key`.
 
     Each state-action pair has `branching` distinct successors, chosen uniformly. Their probabilities are distributed
-    as the gaps between uniform cuts of [0, 1], and the pair's reward is uniform on [0, 1).
+    as the gaps between uniform cuts of [0, 1], and the pair's reward is uniform on (0, 1).
 
     Example:
         >>> import jax
@@ -37,32 +37,33 @@ def garnet(key: PRNGKeyArray, states: int, actions: int, branching: int, *, disc
 @functools.partial(jax.jit, static_argnames="shape")
 def _draw_garnet(key: PRNGKeyArray, shape: tuple[int, int, int]) -> tuple[Array, Array, Array]:
     states, actions, branching = shape
-    successor_key, prob_key, reward_key = jax.random.split(key, 3)
-    if branching**2 > 16 * states:
-        # Floyd's method below takes branching² steps a row, so wide rows rank all the states instead.
-        ranks = jax.random.uniform(successor_key, (states, actions, states), jnp.float32)
-        next_state = lax.top_k(ranks, branching)[1]
+    # Floyd's method below takes branching² steps a row, so wide rows rank all the states instead.
+    wide = branching**2 > 16 * states
+    # Compiling a generator is slow, so there is one draw for everything.
+    bits = jax.random.bits(key, (states, actions, 1 + branching + (states if wide else branching)), jnp.uint32)
+    choices = bits[..., 1 + branching :]
+    if wide:
+        next_state = lax.top_k(choices, branching)[1]
     else:
-        # Floyd's sampling: draw k comes from the first `tops[k] + 1` states, and takes the top one if it repeats.
-        tops = jnp.arange(states - branching, states, dtype=jnp.int32)
-        draws = jax.random.randint(successor_key, shape, 0, tops + 1, jnp.int32)
+        # Draw k comes from the first `tops[k] + 1` states, and takes the top one if it repeats.
+        column = jnp.arange(branching, dtype=jnp.uint32)
+        tops = states - branching + column
 
         def settle(k: Array, chosen: Array) -> Array:
-            column = jnp.arange(branching)
             repeats = ((chosen == chosen[..., k, None]) & (column < k)).any(-1, keepdims=True)
             return jnp.where(repeats & (column == k), tops, chosen)
 
-        next_state = lax.fori_loop(1, branching, settle, draws)
-    weights = -jnp.log(jax.random.uniform(prob_key, shape, jnp.float32, minval=1e-30))
-    return weights / weights.sum(-1, keepdims=True), _rewards(reward_key, states, actions), next_state
+        next_state = lax.fori_loop(jnp.uint32(1), jnp.uint32(branching), settle, choices % (tops + 1)[None, None])
+    return _flat_dirichlet(bits[..., 1 : 1 + branching]), _uniform(bits[..., :1]), next_state.astype(jnp.int32)
 
 
 def dirichlet(
-    key: PRNGKeyArray, states: int, actions: int, *, discount: ArrayLike = 0.95, concentration: ArrayLike = 1.0
+    key: PRNGKeyArray, states: int, actions: int, *, discount: ArrayLike = 0.95, concentration: ArrayLike | None = None
 ) -> MDP:
-    """A dense model whose rows are symmetric Dirichlet draws, with rewards uniform on [0, 1).
+    """A dense model whose rows are symmetric Dirichlet draws, with rewards uniform on (0, 1).
 
-    A small `concentration` puts a row's mass on few successors. It can be vmapped over `key` and `concentration`.
+    A small `concentration` puts a row's mass on few successors. The default is distributed as for 1, and is much
+    quicker to draw. It can be vmapped over `key` and `concentration`.
 
     Example:
         >>> import jax
@@ -72,22 +73,32 @@ def dirichlet(
     """
     shape = (count("states", states), count("actions", actions), states)
     require_dense_memory(states, actions, tables=3)
-    checks = Checks()
-    alpha = checks.scalar("concentration", concentration)
-    proper = (alpha > 0) & (alpha < float("inf"))
-    checks.require(proper, lambda: f"concentration must be positive and finite, but is {alpha}.")
+    checks, alpha = Checks(), None
+    if concentration is not None:
+        alpha = checks.scalar("concentration", concentration)
+        proper = (alpha > 0) & (alpha < float("inf"))
+        checks.require(proper, lambda: f"concentration must be positive and finite, but is {alpha}.")
     return build(checks, Tables(*_drawn(_draw_dirichlet, key, alpha, shape=shape)), discount=discount)
 
 
 @functools.partial(jax.jit, static_argnames="shape")
-def _draw_dirichlet(key: PRNGKeyArray, alpha: Array, shape: tuple[int, int, int]) -> tuple[Array, Array]:
+def _draw_dirichlet(key: PRNGKeyArray, alpha: Array | None, shape: tuple[int, int, int]) -> tuple[Array, Array]:
+    if alpha is None:
+        bits = jax.random.bits(key, (*shape[:2], 1 + shape[2]), jnp.uint32)
+        return _flat_dirichlet(bits[..., 1:]), _uniform(bits[..., :1])
     prob_key, reward_key = jax.random.split(key)
     logs = jax.random.loggamma(prob_key, alpha.astype(jnp.float32), shape, jnp.float32)
-    return jax.nn.softmax(logs), _rewards(reward_key, *shape[:2])
+    return jax.nn.softmax(logs), _uniform(jax.random.bits(reward_key, (*shape[:2], 1), jnp.uint32))
 
 
-def _rewards(key: PRNGKeyArray, states: int, actions: int) -> Array:
-    return jax.random.uniform(key, (states, actions, 1), jnp.float32)
+def _uniform(bits: Array) -> Array:
+    """Strictly between 0 and 1."""
+    return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23
+
+
+def _flat_dirichlet(bits: Array) -> Array:
+    weights = -jnp.log(_uniform(bits))
+    return weights / weights.sum(-1, keepdims=True)
 
 
 def _drawn(draw: Any, key: Any, *args: Any, shape: tuple[int, int, int]) -> list[Any]:
