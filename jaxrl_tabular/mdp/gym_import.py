@@ -64,6 +64,7 @@ def from_gymnasium(env_or_id: Any, *, discount: ArrayLike, start: Any = None, **
             discount=discount, max_episode_steps=limit, start=env.mdp.start if start is None else start
         )
     kind = _toy_text_kind(env)
+    initial: Any
     if kind == "BlackjackEnv":
         deal = blackjack_rules.gymnasium_deal()
         checks = Checks(Labels(Names.listed(deal, blackjack_rules.FIELDS), Names.listed(blackjack_rules.ACTIONS)))

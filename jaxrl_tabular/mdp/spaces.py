@@ -72,7 +72,7 @@ class Field:
         order = np.argsort(table)
         ranked = table[order]
         code = xp.asarray(order)[xp.searchsorted((ranked[1:] + ranked[:-1]) / 2, as_floats(number))]
-        slack = 0 if exact else min(1e-6 * max(abs(table).max(), 1e-30), np.diff(ranked).min(initial=2**62) / 100)
+        slack = 0 if exact else min(1e-6 * float(abs(table).max()), np.diff(ranked).min(initial=2**62) / 100)
         return code, abs(xp.asarray(table)[code] - number) <= slack
 
 
@@ -165,7 +165,7 @@ def _names(argument: str, given: Any) -> Names:
         return Names.product(**given)
     if isinstance(given, str | set | frozenset):
         raise TypeError(f"{argument} must be a list, whose order numbers them, but is a {type(given).__name__}.")
-    listed = given if isinstance(given, range) else list(given)
+    listed: Any = given if isinstance(given, range) else list(given)
     if listed and isinstance(listed[0], Mapping):
         fields = tuple(listed[0])
         listed = [tuple(name[field] for field in fields) for name in listed]

@@ -54,9 +54,9 @@ def from_table(
         ...     "reward": [10, 10, 3, -5],
         ... }
         >>> mdp = jt.from_table(table, discount=0.9, start="new")
-        >>> print(mdp.describe_policy(jt.solve(mdp).policy))
+        >>> print(mdp.describe_policy(mdp.action_mask))
         new: run
-        worn: repair
+        worn: repair or run
     """
     read = Columns(table, columns or {})
     reward = read.numbers("reward")

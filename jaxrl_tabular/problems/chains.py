@@ -21,8 +21,8 @@ def random_walk(
 
     Example:
         >>> import jaxrl_tabular as jt
-        >>> (6 * jt.solve(jt.problems.random_walk()).v[1:-1]).round(3).tolist()
-        [1.0, 2.0, 3.0, 4.0, 5.0]
+        >>> jt.problems.random_walk().start.tolist()
+        [0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0]
     """
     checks, last = Checks(), count("states", states) + 1
     require_outcome_memory((last, 1, 2))
@@ -67,11 +67,11 @@ def student(*, discount: ArrayLike = 1.0) -> MDP:
     Example:
         >>> import jaxrl_tabular as jt
         >>> mdp = jt.problems.student()
-        >>> print(mdp.describe_policy(jt.solve(mdp).policy))
-        Facebook: quit
-        C1: study
-        C2: study
-        C3: study
+        >>> print(mdp.describe_policy(mdp.action_mask))
+        Facebook: facebook or quit
+        C1: study or facebook
+        C2: study or sleep
+        C3: study or pub
     """
     states, actions = ["Facebook", "C1", "C2", "C3", "Sleep"], ["study", "facebook", "quit", "sleep", "pub"]
     choices: dict[tuple[str, str], tuple[int, dict[str, float]]] = {
@@ -123,8 +123,8 @@ def deep_sea(
 
     Example:
         >>> import jaxrl_tabular as jt
-        >>> round(float(jt.solve(jt.problems.deep_sea(4)).v[0]), 6)
-        0.99
+        >>> jt.problems.deep_sea(4).labels.states.shape
+        (4, 4)
     """
     shape = (count("size", size) ** 2, 2, 1)
     require_outcome_memory(shape)

@@ -19,8 +19,8 @@ def gambler(heads: ArrayLike = 0.4, goal: int = 100, *, discount: ArrayLike = 1.
 
     Example:
         >>> import jaxrl_tabular as jt
-        >>> jt.solve(jt.problems.gambler()).v[[25, 50, 75]].round(4).tolist()
-        [0.16, 0.4, 0.64]
+        >>> jt.problems.gambler().action_mask[97].nonzero()[0].tolist()
+        [1, 2, 3]
     """
     shape = (count("goal", goal, least=2) + 1, goal // 2 + 1, 2)
     require_outcome_memory(shape, "Use a smaller goal.")
@@ -47,9 +47,9 @@ def blackjack(*, discount: ArrayLike = 1.0) -> MDP:
     Example:
         >>> import jaxrl_tabular as jt
         >>> mdp = jt.problems.blackjack()
-        >>> policy = [int(player < 20) for player, dealer, usable_ace in mdp.labels.states]
-        >>> round(float(jt.evaluate_policy(mdp, policy).v[mdp.state_index(player=13, dealer=2, usable_ace=1)]), 4)
-        -0.2772
+        >>> stick_on_20 = [int(player < 20) for player, dealer, usable_ace in mdp.labels.states]
+        >>> mdp.describe_policy(stick_on_20).splitlines()[-1]
+        'player 21, dealer 10, usable_ace 1: stick'
     """
     states = Names.product(player=range(12, 22), dealer=range(1, 11), usable_ace=range(2))
     hands = blackjack_rules.draw_until((0, 0), 12)

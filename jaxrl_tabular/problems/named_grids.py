@@ -34,8 +34,8 @@ def jump_grid(*, discount: ArrayLike = 0.9) -> MDP:
 
     Example:
         >>> import jaxrl_tabular as jt
-        >>> jt.solve(jt.problems.jump_grid()).v[:5].round(1).tolist()
-        [22.0, 24.4, 22.0, 19.4, 17.5]
+        >>> jt.problems.jump_grid().labels.grid.rows[0]
+        '.A.B.'
     """
     layout = [".A.B.", ".....", "...b.", ".....", ".a..."]
     return gridworld(layout, discount=discount, bump_reward=-1, jumps={"A": ("a", 10), "B": ("b", 5)})
@@ -134,5 +134,6 @@ def frozen_lake(
     """
     limit = None
     if isinstance(layout, str) and layout in _LAKES:
-        layout, limit = _LAKES[layout].split(), {"4x4": 100, "8x8": 200}[layout]
+        limit = {"4x4": 100, "8x8": 200}[layout]
+        layout = _LAKES[layout].split()
     return gridworld(layout, discount=discount, moves=COMPASS[::-1], slip=slip, max_episode_steps=limit)

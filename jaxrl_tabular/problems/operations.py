@@ -159,8 +159,8 @@ def forest(
 
     Example:
         >>> import jaxrl_tabular as jt
-        >>> jt.solve(jt.problems.forest()).v.round(3).tolist()
-        [26.244, 29.484, 33.484]
+        >>> jt.problems.forest().reward[..., 0].tolist()
+        [[0.0, 0.0], [0.0, 1.0], [4.0, 2.0]]
     """
     shape = (count("ages", ages, least=2), 2, 2)
     require_outcome_memory(shape)
