@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrl_tabular._core import batching
-from jaxrl_tabular.sweeps import fingerprint
+from jaxrl_tabular._core import batching, fingerprint
 from jaxrl_tabular._core.struct import Struct, field
 from jaxrl_tabular.learning.loop import Loop, Progress
 from jaxrl_tabular.learning.policies import FixedPolicy
