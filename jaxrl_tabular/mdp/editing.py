@@ -58,6 +58,10 @@ def _live(mdp: MDP) -> Any:
 
 def _rebuild(mdp: MDP, checks: Checks, stored: tuple[str, ...], changes: dict[str, Any]) -> MDP:
     fields = {name: changes.get(name, getattr(mdp, name)) for name in (*_SETTINGS, "terminal", "action_mask", *stored)}
+    if "next_state" in changes and "terminated" not in changes:
+        raise ValueError(
+            "The model's `terminated` marks its old successors. Pass terminated= (or None) with next_state=."
+        )
     if "start" not in changes:
         fields["start"] = _host(mdp.start)
     arrays = [fields.pop(name) for name in stored]

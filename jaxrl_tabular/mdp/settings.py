@@ -18,7 +18,7 @@ def _named_state(checks: Checks, argument: str, state: Any) -> Any:
     if traced(state):
         if state.ndim or not numbered:
             return state
-        matches = state == np.array(names.axes[0])
+        matches = state == np.array([name if isinstance(name, int | float) else np.nan for name in names])
         checks.require(matches.any(), str)
         return matches.argmax()
     found = names.find(state)

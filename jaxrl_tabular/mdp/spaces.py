@@ -81,7 +81,7 @@ class Space:
 
     def __init__(self, argument: str, given: Any) -> None:
         if traced(*(given.values() if isinstance(given, Mapping) else [given])):
-            raise TypeError(f"{argument} sets the model's shape and names, so it cannot be traced.")
+            raise TypeError(f"{argument} sets the model's shape, so it cannot be traced. Use range or NumPy, not jnp.")
         self.names = _names(argument, given)
         self.size = len(self.names)
         if not self.size or not self.names.axes:

@@ -1,6 +1,7 @@
 """Reading the columns of a table of transitions, as people type them and as pandas returns them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import Any
@@ -218,11 +219,11 @@ def _sorted_names(cells: set[Any], kind: str) -> Names:
     others = sorted(cells.difference(numbers), key=_natural_order)
     spellings: dict[str, Any] = {}
     for name in others:
-        first = spellings.setdefault(" ".join(str(name).casefold().split()), name)
+        first = spellings.setdefault(" ".join(unicodedata.normalize("NFKC", str(name)).casefold().split()), name)
         if first != name:
             raise ValueError(
-                f"The {kind}s {first!r} and {name!r} differ only in letter case or spacing. Spell them alike, or, if "
-                f"they are two {kind}s, list all the names in {kind}s=."
+                f"The {kind}s {first!r} and {name!r} differ only in letter case, spacing or encoding. Spell them "
+                f"alike, or, if they are two {kind}s, list all the names in {kind}s=."
             )
     return Names(((*numbers, *others),))
 

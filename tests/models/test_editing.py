@@ -69,6 +69,13 @@ def test_replace_refuses(changes, message):
         BUILDERS[0](terminal=[2]).replace(**changes)
 
 
+def test_new_successors_do_not_inherit_the_endings_of_the_old():
+    mdp = BUILDERS[1](terminal=[2])
+    with pytest.raises(ValueError, match="Pass terminated="):
+        mdp.replace(next_state=2 - SUCCESSORS)
+    assert_array_equal(mdp.replace(next_state=2 - SUCCESSORS, terminated=None).terminated[0, 0], [True, False, False])
+
+
 def test_stack_evens_out_widths_rewards_and_noise():
     lakes = [jt.problems.frozen_lake(slip=None), jt.problems.frozen_lake().replace(reward_std=1)]
     for models in (lakes, [BUILDERS[0](), BUILDERS[0](P)]):
