@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import operator
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -132,23 +133,54 @@ def _sort_values(argument: Argument) -> tuple[list[Family], np.ndarray, np.ndarr
     if argument.static:
         return [Family(name, one_leaf, [value]) for value in values], np.arange(count), np.zeros(count, np.intp)
 
-    # This loop may see thousands of small models, each of which takes only microseconds to solve.
-    flat = [jax.tree_util.tree_flatten(value) for value in values]
-    alike: dict[Hashable, list[int]] = {}
-    for index, (leaves, treedef) in enumerate(flat):
-        kinds = [(leaf.shape, leaf.dtype) if type(leaf) is np.ndarray else _kind(leaf) for leaf in leaves]
-        alike.setdefault((treedef, *kinds), []).append(index)
-
     families: list[Family] = []
     family_of, member_of = np.empty(count, np.intp), np.empty(count, np.intp)
-    for indices in alike.values():
-        leaves = list(zip(*(flat[index][0] for index in indices), strict=True))
+    for treedef, indices, leaves in _alike(list(values)):
         size = sum(getattr(leaf[0], "nbytes", 0) for leaf in leaves if _is_traced(leaf[0]) and not _all_same(leaf))
-        for batch in [indices] if size <= _BATCHED_BYTES else [[index] for index in indices]:
-            family_of[batch], member_of[batch] = len(families), np.arange(len(batch))
-            columns = leaves if batch is indices else [(leaf,) for leaf in flat[batch[0]][0]]
-            families.append(Family(name, flat[batch[0]][1], [_column(column) for column in columns]))
+        step = len(indices) if size <= _BATCHED_BYTES else 1
+        for batch in (slice(start, start + step) for start in range(0, len(indices), step)):
+            family_of[indices[batch]], member_of[indices[batch]] = len(families), np.arange(step)
+            families.append(Family(name, treedef, [_column(leaf[batch]) for leaf in leaves]))
     return families, family_of, member_of
+
+
+def _alike(values: list[Any]) -> Iterator[tuple[Any, np.ndarray, list[list[Any]]]]:
+    """Yield each structure, the positions of the values that have it, and a list of their leaves for each place in it.
+
+    There may be thousands of small models, each solved in microseconds. So they are flattened in one call and compared
+    place by place, which keeps Python from looping over them unless they differ.
+    """
+    flat, whole = jax.tree_util.tree_flatten(values)
+    treedefs = whole.children()
+    starts = np.cumsum([0, *(treedef.num_leaves for treedef in treedefs)])
+    for same_tree in _partition([_numbered(treedefs)]):
+        treedef = treedefs[same_tree[0]]
+        leaves = [_take(flat, starts[same_tree] + place) for place in range(treedef.num_leaves)]
+        kinds = [_numbered(list(map(_kind, leaf))) for leaf in leaves if not _one_kind(leaf)]
+        for part in _partition([np.zeros_like(same_tree), *kinds]):
+            yield treedef, same_tree[part], [_take(leaf, part) for leaf in leaves]
+
+
+def _take(items: list[Any], positions: np.ndarray) -> list[Any]:
+    return items if len(positions) == len(items) else list(map(items.__getitem__, positions.tolist()))
+
+
+def _numbered(items: list[Hashable]) -> np.ndarray:
+    """A number for each item, the same for equal ones, in order of first appearance."""
+    if items.count(items[0]) == len(items):
+        return np.zeros(len(items), np.intp)
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(item, len(numbers)) for item in items])
+
+
+def _one_kind(leaves: list[Any]) -> bool:
+    """A quick test for arrays that are all of one type."""
+    return (
+        len(set(map(type, leaves))) == 1
+        and hasattr(leaves[0], "dtype")
+        and _is_traced(leaves[0])
+        and all(len(set(map(operator.attrgetter(name), leaves))) == 1 for name in ("shape", "dtype"))
+    )
 
 
 def _is_traced(leaf: Any) -> bool:
@@ -176,5 +208,6 @@ def _column(leaves: Sequence[Any]) -> Any:
     first = np.asarray(leaves[0])
     if _all_same(leaves):
         return Column(first[None], shared=True)
-    arrays = list(map(np.asarray, leaves))
-    return Column(np.array(arrays) if first.nbytes < _STACKED_BYTES else arrays)
+    if first.nbytes < _STACKED_BYTES:
+        return Column(np.array(leaves))
+    return Column(list(map(np.asarray, leaves)))

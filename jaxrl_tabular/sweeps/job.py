@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -79,6 +80,7 @@ class Runner:
     def __init__(self, job: Job, executable: Callable[..., Any], device: Any, threads: int) -> None:
         self._job, self._executable = job, executable
         self._kept = Recent(threads)
+        self._own = threading.local()
         with jax.enable_x64(job.x64):
             self._data, self._blank = jax.device_put((job.data, list(map(_zeros, job.kept_types))), device)
 
@@ -88,7 +90,9 @@ class Runner:
         (first_row, first_column), last_row = divmod(start, tiling.columns), (stop - 1) // tiling.columns
         # The last row is filled up by repeating the last setting.
         settings = np.arange(first_row * tiling.height, (last_row + 1) * tiling.height).clip(max=tiling.settings - 1)
-        rows = [_aligned_empty(kind) for kind in job.row_types]
+        if not hasattr(self._own, "rows"):
+            self._own.rows = [_aligned_empty(kind) for kind in job.row_types]
+        rows = self._own.rows
         for table, (column, members) in zip(rows, job.columns, strict=True):
             column.gather(members[settings], table.reshape(-1, *table.shape[2:])[: len(settings)])
 

@@ -15,7 +15,7 @@ from jaxrl_tabular.sweeps.tiling import Cost, Hardware, Tiling, choose_tiling
 from jaxrl_tabular.sweeps.tracing import KEY_IMPL, Trace
 
 # A chunk's buffers have a fixed size, which sets the most tiles in it. They are small, to be cheap when half empty.
-_INPUT_BYTES, _OUTPUT_BYTES, _MOST_TILES = 2**23, 2**20, 2**12
+_INPUT_BYTES, _OUTPUT_BYTES, _MOST_TILES = 2**22, 2**20, 2**12
 _IN_RANGE: dict[str, Any] = {"allow_negative_indices": False}
 
 

@@ -56,16 +56,19 @@ def open_store(location: Any, study: Study, gathered: Runs | Moments, seeds: int
     def save_if_due() -> None:
         nonlocal saving
         if saving is None or (saving.done() and time.monotonic() > saving.result()):
-            saving = writer.submit(store.attempt, save, store.snapshot())
+            saving = writer.submit(store.attempt, save, store.snapshot(last=False))
 
     try:
         writer.submit(store.attempt, store.open, study).result()
         try:
             yield save_if_due
         except BaseException:
-            writer.submit(store.snapshot()).exception()  # The error that ended the sweep is the one to report.
+            # If this fails too, the error that ended the sweep is still the one to report.
+            writer.submit(store.snapshot(last=True)).exception()
             raise
-        writer.submit(store.attempt, store.snapshot()).result()
+        if saving is not None:
+            saving.result()
+        writer.submit(store.attempt, store.snapshot(last=True)).result()
         writer.submit(store.attempt, store.seal).result()
     finally:
         writer.submit(store.lock.release)
@@ -146,7 +149,7 @@ class _Store:
             self.progress.attrs["complete"] = True
             self._publish()
 
-    def snapshot(self) -> Write:
+    def snapshot(self, last: bool) -> Write:
         """Take note of what has come in, so that it can be written while more does."""
         raise NotImplementedError
 
@@ -218,7 +221,7 @@ class _RunsStore(_Store):
     def _load(self) -> int:
         self.finished, self.status = self.progress["finished"], self._open_array(f"{_PROGRESS}/{RUN_STATUS}")
         self.block = self.finished.chunks
-        self._saved = np.zeros(self.shape, bool)
+        self._saved, self._filling_due = np.zeros(self.shape, bool), 0.0
         for region in self._regions(tuple(map(min, self.shape, self.finished.shape))):
             self._saved[region] = flags = self.finished[region]
             if np.any(flags):
@@ -249,28 +252,33 @@ class _RunsStore(_Store):
         ]
         return itertools.product(*edges)
 
-    def snapshot(self) -> Write:
-        began = time.perf_counter()
+    def snapshot(self, last: bool) -> Write:
+        began = time.monotonic()
         finished = self.gathered.finished.reshape(self.shape).copy()  # The values of a finished run never change.
-        copying = time.perf_counter() - began
+        new = [region for region in self._regions(self.shape) if np.any(finished[region] != self._saved[region])]
+        full = [region for region in new if np.all(finished[region])]
+        # A full block is written once and for all, so it need not wait as one that is still filling does.
+        filling = [region for region in new if not np.all(finished[region])] * (last or began > self._filling_due)
+        looking = time.monotonic() - began
 
         def write() -> float:
-            repeated = copying
-            for region in self._regions(self.shape):
-                began, flags = time.perf_counter(), finished[region]
-                is_new = np.any(flags != self._saved[region])
-                if is_new:
-                    *results, (stored_status, status) = self._pairs()
-                    for stored, array in results:
-                        stored[region] = zarr_arrays.with_gaps(np.asarray(array[region]), flags)
-                    stored_status[region] = status[region] * flags
-                    self.finished[region] = flags
-                    self._saved[region] = flags
-                if not (is_new and np.all(flags)):
-                    repeated += time.perf_counter() - began
-            return repeated
+            for region in full:
+                self._write_block(region, finished[region])
+            began = time.monotonic()
+            for region in filling:
+                self._write_block(region, finished[region])
+                self._filling_due = time.monotonic() + _PATIENCE * (time.monotonic() - began)
+            return looking
 
         return write
+
+    def _write_block(self, region: tuple[slice, ...], finished: np.ndarray) -> None:
+        *results, (stored_status, status) = self._pairs()
+        for stored, array in results:
+            stored[region] = zarr_arrays.with_gaps(np.asarray(array[region]), finished)
+        stored_status[region] = status[region] * finished
+        self.finished[region] = finished
+        self._saved[region] = finished
 
     def _finish(self) -> Arrays | None:
         if self.finished.shape == self.shape:
@@ -307,7 +315,7 @@ class _MomentsStore(_Store):
         for array in self.arrays.values():
             array[...] = np.nan
 
-    def snapshot(self) -> Write:
+    def snapshot(self, last: bool) -> Write:
         began, runs = time.perf_counter(), self.gathered.finished_runs()
         if runs == self._saved or self.gathered.torn:
             return lambda: 0.0

@@ -1,5 +1,6 @@
 """Zarr arrays as xarray reads them, with cells that can be told to be unfinished."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
@@ -45,21 +46,24 @@ def block_shape(shape: Sequence[int], cell_bytes: int, *, grows: bool = False) -
         block.append(max(1, -(-length // max(parts, 1))))
         room = max(1, room // block[-1])
     if grows:
-        block[0] *= max(1, _LEAST_BLOCK_BYTES // (cell_bytes * int(np.prod(block))))
+        block[0] *= max(1, _LEAST_BLOCK_BYTES // (cell_bytes * math.prod(block)))
     return tuple(reversed(block))
 
 
 def create_array(
     group: Any, name: str, dims: Sequence[str], shape: Sequence[int], block: Sequence[int], dtype: Any, **options: Any
 ) -> Any:
-    """A new array, lightly compressed and with a checksum in each file."""
+    """A new array, with a checksum in each file."""
+    # Flags and small blocks are mostly padding. Compressing a large block of results would double the cost of storing.
+    packs = np.dtype(dtype).itemsize == 1 or math.prod(block) * np.dtype(dtype).itemsize <= _LEAST_BLOCK_BYTES
+    packing = [zarr.codecs.BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")] * packs
     return group.create_array(
         name,
         shape=tuple(shape),
         chunks=tuple(max(1, length) for length in block),
         dtype=str if np.dtype(dtype).kind == "U" else dtype,
         dimension_names=tuple(dims),
-        compressors=[zarr.codecs.BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"), zarr.codecs.Crc32cCodec()],
+        compressors=[*packing, zarr.codecs.Crc32cCodec()],
         overwrite=True,
         **options,
     )

@@ -1,5 +1,6 @@
 """Small studies that the tests, and the processes they start, share."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -11,8 +12,13 @@ import numpy as np
 import xarray as xr
 
 import jaxrl_tabular as jt
+from jaxrl_tabular._core import fingerprint
 from jaxrl_tabular._core.struct import Struct, field
+from jaxrl_tabular.sweeps.axes import read_axes
+from jaxrl_tabular.sweeps.groups import group_settings
+from jaxrl_tabular.sweeps.tracing import trace_groups
 
+CLIFF = jt.problems.cliff_walking()
 WEIGHTS = np.random.default_rng(0).normal(size=(40, 40))
 AXES = {"shape": {"sin": jnp.sin, "tanh": jnp.tanh}, "scale": [0.3, 0.7, 1.1]}
 SIN_AXES = AXES | {"shape": {"sin": jnp.sin}}
@@ -23,6 +29,18 @@ def rounding(key, shape, scale):
     x = WEIGHTS[0] + jax.random.key_data(key)[0] / np.float32(2**32)  # Quicker to compile than a draw.
     y = shape(WEIGHTS @ x * scale + x)
     return {"total": (y * x).sum(), "head": ("unit", y[:3]), "count": (y > 0).sum(), "flag": x[0] > WEIGHTS[0, 0] + 0.5}
+
+
+def learning(key, step_size):
+    return jt.train(key, CLIFF, jt.q_learning(step_size), jt.epsilon_greedy(0.1), episodes=10, records=5)
+
+
+def digest_of_learning():
+    """What a store would know a study of the library's own learner by."""
+    groups = group_settings(read_axes({"step_size": [0.1]}))
+    with contextlib.ExitStack() as scope:
+        [trace] = trace_groups(learning, groups, True, scope)
+    return trace.fingerprint, fingerprint.of_data(trace.consts)
 
 
 class Outcome(Struct):

@@ -13,7 +13,7 @@ import jaxrl_tabular as jt
 from jaxrl_tabular.sweeps import driver, groups, kernel, schedule
 from jaxrl_tabular.sweeps.tiling import Cost, Hardware, Tiling, choose_tiling
 from tests.helpers import compilations
-from tests.sweeps.studies import AXES, assert_same_bits, draws, rounding, start_python
+from tests.sweeps.studies import AXES, SIN_AXES, assert_same_bits, digest_of_learning, draws, rounding, start_python
 
 OFFSET, TABLE = 1.0, np.arange(4.0)
 
@@ -44,20 +44,21 @@ def test_tiles_that_span_settings_and_seeds_put_each_run_in_its_place():
     np.testing.assert_array_equal(results["draw"], np.broadcast_to(draws(3), (3001, 3)))
 
 
-def test_four_devices_are_all_used_and_change_no_bit(tmp_path):
+def test_four_devices_are_all_used_and_change_no_bit_and_no_fingerprint(tmp_path):
     code = """
 import sys, jaxrl_tabular as jt
 from jaxrl_tabular.sweeps import job
-from tests.sweeps.studies import AXES, rounding
+from tests.sweeps.studies import SIN_AXES, digest_of_learning, rounding
 used, run = set(), job.Runner.run
 job.Runner.run = lambda self, *tiles: used.update(self._data[0].devices()) or run(self, *tiles)
-jt.sweep(rounding, AXES, seeds=350, store=sys.argv[1])
-print(len(used))
+jt.sweep(rounding, SIN_AXES, seeds=1000, store=sys.argv[1])
+print(len(used), digest_of_learning())
 """
     with start_python(code, tmp_path, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4") as process:
-        assert process.communicate()[0] == "4\n"
+        assert process.communicate()[0] == f"4 {digest_of_learning()}\n"
+    assert not digest_of_learning()[0].opaque
     with jax.default_device("cpu"):
-        assert_same_bits(xr.open_zarr(tmp_path).load(), jt.sweep(rounding, AXES, seeds=350))
+        assert_same_bits(xr.open_zarr(tmp_path).load(), jt.sweep(rounding, SIN_AXES, seeds=1000))
 
 
 def test_a_structure_compiles_once_whatever_its_numbers():
@@ -207,12 +208,12 @@ def test_few_long_runs_go_to_different_lanes(monkeypatch):
 
 def test_ctrl_c_does_not_wait_for_a_run_that_never_ends(tmp_path):
     code = """
-import signal, sys, threading, time, jax, xarray as xr, jaxrl_tabular as jt
+import pathlib, signal, sys, threading, time, jax, jaxrl_tabular as jt
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def fn(x):
     return jax.lax.while_loop(lambda y: y < x, lambda y: y + 1, 0.0)
 def announce():
-    while not list(__import__("pathlib").Path(sys.argv[1]).glob("_progress/finished/c/0")):
+    while not pathlib.Path(sys.argv[1], "_progress/finished/c/0").exists():
         time.sleep(0.02)
     print("saved", flush=True)
 threading.Thread(target=announce, daemon=True).start()

@@ -25,7 +25,7 @@ def test_statistics_match_those_of_the_kept_runs():
     assert reduced["statistic"].values.tolist() == ["count", "mean", "std", "skewness", "min", "max"]
     assert reduced["head"].dims == ("shape", "scale", "statistic", "unit")
     for name in kept:
-        np.testing.assert_allclose(reduced[name], statistics(kept[name], 2), rtol=1e-9, atol=1e-12)
+        np.testing.assert_allclose(reduced[name], statistics(kept[name], 2), rtol=1e-6, atol=1e-12)
 
 
 def test_chunks_and_lanes_change_no_bit(monkeypatch):

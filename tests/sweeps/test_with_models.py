@@ -1,0 +1,47 @@
+"""Sweeps of the library's own learners and planners."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrl_tabular as jt
+from jaxrl_tabular._core.batching import on_cpu
+from jaxrl_tabular.sweeps import kernel
+from tests.helpers import compilations
+from tests.sweeps.studies import CLIFF, assert_same_bits, learning
+
+
+def test_a_swept_run_is_the_plain_run_however_it_is_batched():
+    axes = {"step_size": [0.1, 0.5]}
+    alone, batched = (jt.sweep(learning, axes, seeds=seeds) for seeds in (3, 512))
+    assert_same_bits(batched.isel(seed=slice(3)), alone)
+    assert alone["return"].dims == ("step_size", "seed", "record") and "episode" in alone["return"].coords
+    assert alone["q"].shape == (2, 3, CLIFF.num_states, CLIFF.num_actions)
+    plain = learning(jax.random.fold_in(jax.random.key(0), 2), 0.5)
+    np.testing.assert_array_equal(alone["q"][1, 2], plain.q)
+
+    if on_cpu():  # Moving work out of the loop over seeds must not break up the call that XLA compiles whole.
+        [executable] = list(kernel._kernels._items.values())[-1].compiled.values()
+        assert "xla_cpu_small_call" in executable.as_text()
+
+
+def one_state(reward, discount):
+    return jt.from_arrays([[[1.0]]], [[reward]], discount=discount)
+
+
+def test_planning_on_swept_models_is_done_in_float64_with_one_compilation():
+    models = {
+        f"{reward} at {discount}": one_state(reward, discount) for reward in (1, 0.1) for discount in (0.9, 0.9999)
+    }
+    with compilations() as compiled:
+        results = jt.sweep(lambda mdp: jt.solve(mdp), {"mdp": models})
+    np.testing.assert_allclose(results["v"].squeeze(), [10, 10_000, 1, 1000], rtol=1e-9)
+    assert results["converged"].all() and results["v"].dims == ("mdp", "state") and len(compiled) == 1
+    assert not jax.config.jax_enable_x64
+
+
+def test_a_swept_discount_keeps_its_digits_and_a_bad_one_is_flagged():
+    mdp = one_state(1, 0.5)
+    with pytest.warns(jt.FailedRunsWarning, match=r"1 of 2 runs failed \(1 INVALID_INPUT\)"):
+        results = jt.sweep(lambda discount: jt.solve(mdp.replace(discount=discount)).v, {"discount": [0.9999, 1.5]})
+    np.testing.assert_allclose(results["result"].squeeze(), [10_000, np.nan], rtol=1e-9)
