@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import traceback
 import warnings
 
 
@@ -11,6 +12,6 @@ class GridEdgeWarning(UserWarning):
 
 def notify(message: str, category: type[Warning]) -> None:
     """Warn from the user's own line: Python shows a warning once for each line, and every analysis needs its own."""
-    modules = (entry.frame.f_globals.get("__name__", "") for entry in inspect.stack(context=0))
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
     inside = itertools.takewhile(lambda module: module.startswith("jaxrl_tabular."), modules)
     warnings.warn(message, category, stacklevel=len(list(inside)) + 1)
