@@ -1,8 +1,7 @@
 """Checks on what callers pass to the planners. Concrete input raises, and traced input clears `checks.valid`."""
 
-from typing import Any
+from typing import Any, Literal
 
-import jax
 import numpy as np
 
 from jaxrl_tabular._core.precision import is_traced
@@ -11,6 +10,9 @@ from jaxrl_tabular.mdp.host_arrays import as_floats, as_numbers, namespace
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning.stopping import Stopping
 
+HistoryKind = Literal["errors", "values"] | bool | None
+
+OPEN_ENDED = -1  # The length of a history that no cap sets.
 DEFAULT_CAP = 5_000_000
 LONGEST_COUNT = 2_000_000_000  # It fits in int32 even after rounding to float32.
 # Beyond this discount, 1 / (1 − γ) is too loose a bound on the length of episodes that end.
@@ -60,17 +62,28 @@ def size(checks: Checks, name: str, value: Any, least: int) -> int:
 
 
 def stopping_for(
-    checks: Checks, mdp: MDP, tol: Any, max_iterations: Any, verbatim: bool = False, default_cap: int = DEFAULT_CAP
+    checks: Checks, mdp: MDP, tol: Any, max_iterations: Any, history: HistoryKind = None, default_cap: int = DEFAULT_CAP
 ) -> Stopping:
     """The caller's limits. Call this after every other check, as it takes over their verdict."""
+    if history not in (None, False, True, "errors", "values"):
+        raise ValueError(f"history must be 'errors', 'values' or None, but is {history!r}.")
     bound = np.float64(-1)
     if tol is not None:
         bound = checks.scalar("tol", tol)
         checks.require(bound >= 0, lambda: f"tol must be at least 0, but is {tol}.")
     capped = max_iterations is not None
-    cap = count(checks, "max_iterations", max_iterations, 1) if capped else np.int32(default_cap)
-    near_one = isinstance(mdp.discount, jax.core.Tracer) or bool(mdp.discount > _NEAR_ONE)
-    return Stopping(bound, cap, np.bool_(capped), np.bool_(capped or verbatim), checks.valid, near_one)
+    cap = count(checks, "max_iterations", max_iterations, 0) if capped else np.int32(default_cap)
+    records = 0 if not history else max(int(cap), 1) if capped and not is_traced(cap) else OPEN_ENDED
+    return Stopping(
+        tol=bound,
+        max_iterations=cap,
+        capped=np.bool_(capped),
+        verbatim=np.bool_(capped or bool(history)),
+        valid=checks.valid,
+        near_one=is_traced(mdp.discount) or bool(mdp.discount > _NEAR_ONE),
+        records=records,
+        records_values=history == "values",
+    )
 
 
 def state_values(checks: Checks, mdp: MDP, name: str, value: Any) -> Any:

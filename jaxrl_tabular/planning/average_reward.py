@@ -15,7 +15,8 @@ from jaxrl_tabular.planning.derivatives import without_derivatives
 from jaxrl_tabular.planning.entry import plan
 from jaxrl_tabular.planning.graph import leading_to
 from jaxrl_tabular.planning.linear import Level, reduce_residual
-from jaxrl_tabular.planning.problem import Problem, average, best_actions, epsilon, extremes, largest
+from jaxrl_tabular.planning.loops import extremes, largest
+from jaxrl_tabular.planning.problem import Problem, average, best_actions, epsilon
 from jaxrl_tabular.planning.restarts import endless
 from jaxrl_tabular.planning.solution import AverageRewardSolution
 from jaxrl_tabular.planning.stopping import Estimate, Fault, Finding, Stopping, iterate, status_of
@@ -47,7 +48,8 @@ def solve_average_reward(
     """
     checks = arguments.checks_for(mdp)
     bias = arguments.state_values(checks, mdp, "initial", initial)
-    return plan(_compiled, checks, mdp, bias, tol=tol, max_iterations=max_iterations)
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations)
+    return plan(_compiled, checks, mdp, stopping, bias)
 
 
 class _Appraisal(NamedTuple):

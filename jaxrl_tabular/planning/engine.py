@@ -8,20 +8,22 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tabular.mdp.transitions import take
 from jaxrl_tabular.planning.graph import FreeCycles
 from jaxrl_tabular.planning.linear import MOST_SWEEPS, Level, reduce_residual
-from jaxrl_tabular.planning.problem import Problem, best_actions, largest, rows_of
+from jaxrl_tabular.planning.loops import extremes, largest, while_loop
+from jaxrl_tabular.planning.problem import Problem, best_actions, rows_of
 from jaxrl_tabular.planning.solution import History
-from jaxrl_tabular.planning.stopping import Estimate, Fault, Finding, Stopping, iterate
+from jaxrl_tabular.planning.step_costs import StepCosts
+from jaxrl_tabular.planning.stopping import Estimate, Fault, Finding, Stopping, blank_history, iterate
 
 # While the policy is still changing, an evaluation ends once it has cut the residual to this fraction.
 _FORCING = 0.1
 _SHALLOW_SWEEPS = 16
 _FIRST_BUDGET = 512
+_MOST_HORIZON_ITERATIONS = 10_000
 
 
 class Optimum(NamedTuple):
@@ -51,7 +53,13 @@ class _Search(NamedTuple):
 
 
 def optimise(
-    problem: Problem, stopping: Stopping, *, exact: Any, v: Array | None = None, policy: Array | None = None
+    problem: Problem,
+    stopping: Stopping,
+    *,
+    exact: Any,
+    v: Array | None = None,
+    policy: Array | None = None,
+    costs: StepCosts | None = None,
 ) -> Optimum:
     """Find the optimal values and a policy that earns them.
 
@@ -61,33 +69,42 @@ def optimise(
         exact: Whether to evaluate every policy in full, and go on until none is better.
         v: Values to start from.
         policy: Actions to start from.
+        costs: What bounds the error at discount 1 if `stopping.near_one` is not set.
     """
     if not stopping.near_one:
-        search, estimate, history = _improve(problem, None, stopping, exact, _start(problem, None, v, policy))
+        search, estimate, history = _improve(problem, None, stopping, exact, _start(problem, None, v, policy), costs)
         q, actions = search.q + estimate.shift, search.rows % problem.num_actions
         return Optimum(estimate, q, actions, history, search.finding, None, problem.horizon)
 
     cycles = FreeCycles.of(problem)
 
-    # Both passes run the same loop, which is therefore compiled once.
-    def run_pass(state: Any) -> Any:
-        passes, _, task, limits, start, first, _ = state
-        found = _improve(task, cycles, limits, exact & (passes == 0), start)
-        first = jax.tree.map(lambda old, new: jnp.where(passes == 0, new, old), first, found)
-        search, estimate, _ = first
-        loose = ~(estimate.bound <= jnp.minimum(stopping.aim(estimate), 1e-3 * estimate.scale))
-        again = (passes == 0) & loose & problem.can_end & estimate.finished & (search.finding.fault == Fault.NONE)
-        task, limits = _horizon_problem(problem, search, estimate), _horizon_stopping(stopping)
-        start = _start(task, cycles, None, None)._replace(rows=search.rows, stable=jnp.bool_(True))
-        return passes + 1, again, task, limits, start, first, (found[0].finding, _proved_horizon(*found[:2]))
-
     start = _start(problem, cycles, v, policy)
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: _improve(problem, cycles, stopping, exact, start)))
-    state = jnp.int32(0), jnp.bool_(True), problem, stopping, start, blank, (Finding.of(), problem.horizon)
-    passes, *_, (search, estimate, history), (doubt, horizon) = lax.while_loop(lambda state: state[1], run_pass, state)
+
+    # The second pass, which bounds the length of episodes, runs the same loop as the first, so it is compiled once.
+    def run_pass(state: Any) -> Any:
+        passes, _, reward, start, first, _ = state
+        opening = passes == 0
+        summed, cancelled = (jnp.where(opening, size, 0) for size in (problem.summed, problem.cancelled))
+        task = problem.replace(reward=reward, summed=summed, cancelled=cancelled)
+        cap = jnp.where(opening, stopping.max_iterations, _MOST_HORIZON_ITERATIONS)
+        limits = stopping.replace(tol=jnp.where(opening, stopping.tol, 0), max_iterations=cap)
+        search, estimate, _ = found = _improve(task, cycles, limits, exact & opening, start)
+        loose = ~(estimate.bound <= jnp.minimum(stopping.aim(estimate), 1e-3 * estimate.scale))
+        again = opening & loose & problem.can_end & estimate.finished & (search.finding.fault == Fault.NONE)
+        slack, reward = _horizon_rewards(search, estimate)
+        start = _begin(jnp.zeros_like(search.v), reward, search.rows)._replace(stable=jnp.bool_(True))
+        first = jax.tree.map(lambda new, old: jnp.where(opening, new, old), (*found, slack), first)
+        return passes + 1, again, reward, start, first, (search.finding, _proved_horizon(search))
+
+    zero = jnp.zeros_like(problem.discount)
+    blank = start, Estimate.at(start.v), blank_history(stopping, start.v), zero
+    state = jnp.int32(0), jnp.bool_(True), problem.reward, start, blank, (Finding.of(), zero)
+    passes, *_, (search, estimate, history, slack), (doubt, horizon) = while_loop(
+        lambda state: state[1], run_pass, state
+    )
 
     horizon = jnp.where(passes == 2, horizon, jnp.inf)
-    bound = jnp.where(horizon < jnp.inf, _slack(search, estimate) * horizon + search.rounding, jnp.inf)
+    bound = jnp.where(horizon < jnp.inf, slack * horizon + search.rounding, jnp.inf)
     tighter = bound < estimate.bound
     estimate = estimate.replace(
         bound=jnp.where(tighter, bound, estimate.bound), floor=jnp.where(tighter, bound, estimate.floor)
@@ -113,6 +130,10 @@ def _start(problem: Problem, cycles: FreeCycles | None, v: Array | None, policy:
         rows = _best_rows(cycles, q)
     else:
         rows = _best_rows(cycles, jnp.where(jnp.arange(problem.num_actions) == policy[:, None], q, -jnp.inf))
+    return _begin(v, q, rows)
+
+
+def _begin(v: Array, q: Array, rows: Array) -> _Search:
     zero, no = jnp.zeros((), q.dtype), jnp.bool_(False)
     residual = largest(take(q.ravel(), rows) - v)
     return _Search(v, q, rows, residual, zero, zero, no, no, jnp.int32(0), jnp.int32(_FIRST_BUDGET), Finding.of())
@@ -128,7 +149,12 @@ def _back_up(problem: Problem, cycles: FreeCycles | None, v: Array) -> tuple[Arr
 
 
 def _improve(
-    problem: Problem, cycles: FreeCycles | None, stopping: Stopping, exact: Any, start: _Search
+    problem: Problem,
+    cycles: FreeCycles | None,
+    stopping: Stopping,
+    exact: Any,
+    start: _Search,
+    costs: StepCosts | None = None,
 ) -> tuple[_Search, Estimate, History | None]:
     undiscounted = problem.discount == 1
     eps = float(jnp.finfo(problem.reward.dtype).eps)
@@ -147,7 +173,7 @@ def _improve(
             fault = jnp.where(hopeless.any(), Fault.NEVER_ENDS.value, lured.any() * Fault.ENDLESS_REWARD.value)
             finding = Finding.of(fault, jnp.argmax(jnp.where(hopeless.any(), hopeless, lured)))
             factor = jnp.where(take(cycles.inner.ravel(), rows), 0, factor)
-        safe = (deep | ~undiscounted) & (finding.fault == Fault.NONE)
+        safe = (~undiscounted if cycles is None else deep | ~undiscounted) & (finding.fault == Fault.NONE)
 
         # Inexact steps need not converge, so they become exact if they go on for long.
         forcing = _FORCING / (1 + (steps / 1000) ** 4)
@@ -166,8 +192,11 @@ def _improve(
         greedy = _best_rows(cycles, q)
         best, held = take(q.ravel(), greedy), take(q.ravel(), rows)
         change = problem.change(v, best, spread, ~stopping.verbatim)
-        better = best - held > 4 * change.grain
-        stable = ~better.any()
+        if costs is not None:
+            slack = change.residual + change.rounding + 4 * change.grain
+            change = change._replace(bound=jnp.minimum(change.bound, costs.bound(slack, change.scale + slack)))
+        (_, most_gained), lags = extremes(best - held, held - v)
+        stable = ~(most_gained > 4 * change.grain)
         # Refining the values of one policy is no new iteration of exact policy iteration.
         counted = ~(exact & search.stable)
         estimate = estimate.advanced(problem, best, change, (sweeps + 1.0) * problem.num_states, counted)
@@ -179,11 +208,11 @@ def _improve(
         estimate = estimate.replace(
             finished=finished | ~jnp.isfinite(change.residual), scale=jnp.where(unproven, 0, estimate.scale)
         )
-        evaluated = deep & met & (largest(held - v) <= 2 * change.rounding) if cycles is not None else False
+        evaluated = deep & met & (jnp.maximum(lags[1], -lags[0]) <= 2 * change.rounding)
         return _Search(
             v=v,
             q=q,
-            rows=jnp.where(better, greedy, rows),
+            rows=jnp.where(best - held > 4 * change.grain, greedy, rows),
             residual=change.residual,
             rounding=change.rounding,
             grain=change.grain,
@@ -203,24 +232,14 @@ def _improve(
 # so the true values lie between them.
 
 
-def _slack(search: _Search, estimate: Estimate) -> Float[Array, ""]:
+def _horizon_rewards(search: _Search, estimate: Estimate) -> tuple[Float[Array, ""], Float[Array, "S A"]]:
+    """e, and what each action is paid."""
     held = take(search.q.ravel(), search.rows)
-    return largest(jnp.maximum(estimate.v - search.v, search.v - held)) + search.rounding
+    slack = largest(jnp.maximum(estimate.v - search.v, search.v - held)) + search.rounding
+    advantage = (search.q - search.v[:, None]) / jnp.maximum(slack, jnp.finfo(slack.dtype).tiny)
+    return slack, jnp.where(search.q > -jnp.inf, 3 + jnp.maximum(advantage, -1e30), -jnp.inf)
 
 
-def _horizon_problem(problem: Problem, search: _Search, estimate: Estimate) -> Problem:
-    unit = jnp.maximum(_slack(search, estimate), jnp.finfo(search.v.dtype).tiny)
-    zero = jnp.zeros_like(problem.summed)
-    reward = jnp.where(problem.allowed, 3 + jnp.maximum((search.q - search.v[:, None]) / unit, -1e30), -jnp.inf)
-    return problem.replace(reward=reward, summed=zero, cancelled=zero)
-
-
-def _horizon_stopping(stopping: Stopping) -> Stopping:
-    return stopping.replace(
-        tol=jnp.zeros_like(stopping.tol), max_iterations=jnp.full_like(stopping.max_iterations, 10_000)
-    )
-
-
-def _proved_horizon(search: _Search, estimate: Estimate) -> Float[Array, ""]:
+def _proved_horizon(search: _Search) -> Float[Array, ""]:
     proved = (search.residual + search.rounding <= 1) & (search.finding.fault == Fault.NONE)
-    return jnp.where(proved, search.v.max(), jnp.inf)
+    return jnp.where(proved, largest(search.v), jnp.inf)

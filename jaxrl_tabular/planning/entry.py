@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,6 @@ from jaxrl_tabular.planning.derivatives import as_values_of
 from jaxrl_tabular.planning.solution import Solution
 from jaxrl_tabular.planning.stopping import Fault, Finding, Stopping
 
-HistoryKind = Literal["errors", "values"] | bool | None
 Method = Callable[..., tuple[Any, Finding]]
 
 _FIRST_RECORDS = 256
@@ -34,8 +33,8 @@ _FAULTS = {
         "never ends. Use a discount below 1, or call `solve_average_reward`."
     ),
     Fault.NEUTRAL_CYCLE: (
-        "The values cannot be certified at discount 1: from {place} a policy can stay for ever on a cycle whose rewards "
-        "cancel to within rounding, so their sum need not have a limit. Use a discount below 1."
+        "The values cannot be certified at discount 1: from {place} a policy can stay for ever on a cycle whose "
+        "rewards cancel to within rounding, so their sum need not have a limit. Use a discount below 1."
     ),
     Fault.SEVERAL_GAINS: (
         "The best average reward depends on the state: from {place} it is lower than from some others, which cannot "
@@ -65,38 +64,27 @@ def is_fixed_point(solution: Solution, stopping: Stopping) -> Any:
     return solution.converged | (~stopping.capped & jnp.isfinite(solution.error_bound))
 
 
-def plan(
-    method: Method,
-    checks: Checks,
-    mdp: MDP,
-    *inputs: Any,
-    tol: Any,
-    max_iterations: Any,
-    history: HistoryKind = None,
-    default_cap: int = arguments.DEFAULT_CAP,
-) -> Any:
+def plan(method: Method, checks: Checks, mdp: MDP, stopping: Stopping, *inputs: Any) -> Any:
     """Call a compiled method. A plain call that does not converge raises, unless it set `max_iterations`."""
-    if history not in (None, False, True, "errors", "values"):
-        raise ValueError(f"history must be 'errors', 'values' or None, but is {history!r}.")
-    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, bool(history), default_cap)
     mdp = mdp.unlabelled()
 
     def run(records: int) -> Any:
-        limits = stopping
-        if history:
-            limits = stopping.replace(records=records, records_values=history == "values")
-            width = 2 + mdp.num_states * limits.records_values
-            require_memory(8 * records * width, "The history", "Set a lower max_iterations, or history='errors'.")
-        return call_in_float64(method, mdp, limits, *inputs)
+        if not stopping.records:
+            return call_in_float64(method, mdp, stopping, *inputs)
+        width = 2 + mdp.num_states * stopping.records_values
+        require_memory(8 * records * width, "The history", "Set a lower max_iterations, or history='errors'.")
+        return call_in_float64(method, mdp, stopping.replace(records=records), *inputs)
 
     if is_traced(mdp, stopping, inputs):
-        if history and max_iterations is None:
-            raise ValueError("Under a transform, a history needs max_iterations, which sets its length.")
-        return run(arguments.size(checks, "max_iterations", max_iterations, 1) if history else 0)[0]
+        if stopping.records == arguments.OPEN_ENDED:
+            raise ValueError(
+                "Under a transform, a history needs a max_iterations that is not traced, to set its length."
+            )
+        return run(stopping.records)[0]
     result, finding = run(_FIRST_RECORDS)
-    if max_iterations is None and not result.converged:
-        raise ConvergenceError(_explanation(checks, result, finding, tol, default_cap))
-    if not history:
+    if not (result.converged or stopping.capped):
+        raise ConvergenceError(_explanation(checks, result, finding, stopping))
+    if not stopping.records:
         return result
     # How long a history must be is known only afterwards. A few fixed lengths let calls share their compilations.
     while not np.isnan(result.history.backups[-1]):
@@ -105,13 +93,13 @@ def plan(
     return result.replace(history=jax.tree.map(lambda table: table[used], result.history))
 
 
-def _explanation(checks: Checks, result: Any, finding: Finding, tol: Any, cap: int) -> str:
+def _explanation(checks: Checks, result: Any, finding: Finding, stopping: Stopping) -> str:
     if finding.fault:
         return _FAULTS[Fault(int(finding.fault))].format(place=checks.place(int(finding.state)))
-    wanted = "the default tol, 1e-6 of the largest value" if tol is None else f"tol = {tol}"
+    wanted = "the default tol, 1e-6 of the largest value" if stopping.tol < 0 else f"tol = {stopping.tol}"
     reached = f"The error bound is {result.error_bound:.3g} after {result.iterations} iterations, short of {wanted}"
     remedy = "Give a larger tol, or set max_iterations to get the last iterate back."
-    if result.iterations >= cap:
+    if result.iterations >= stopping.max_iterations:
         return f"{reached}: this method is too slow for this model, or the values are unbounded. Try `solve`. {remedy}"
     return (
         f"{reached}, and float64 rounding allows no better: tol is too small for values of this size, the horizon is "

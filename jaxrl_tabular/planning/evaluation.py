@@ -10,8 +10,9 @@ from jaxtyping import Array
 
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
+from jaxrl_tabular.planning.arguments import HistoryKind
 from jaxrl_tabular.planning.engine import optimise
-from jaxrl_tabular.planning.entry import HistoryKind, plan, planner
+from jaxrl_tabular.planning.entry import plan, planner
 from jaxrl_tabular.planning.problem import Policy, Problem
 from jaxrl_tabular.planning.solution import Solution
 from jaxrl_tabular.planning.stopping import Finding, Stopping, conclude
@@ -65,7 +66,8 @@ def evaluate_policy(
     if iterative or initial is not None:
         v = arguments.state_values(checks, mdp, "initial", 0.0 if initial is None else initial)
     chosen = _by_backups if iterative else _by_linear_solve
-    return plan(chosen, checks, mdp, policy, v, tol=tol, max_iterations=max_iterations, history=history)
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history)
+    return plan(chosen, checks, mdp, stopping, policy, v)
 
 
 def _with_all_actions(problem: Problem, policy: Policy, solution: Solution) -> Solution:

@@ -12,15 +12,17 @@ from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
 from jaxrl_tabular.planning.graph import ending, leading_to
 from jaxrl_tabular.planning.linear import long_run_limit, solve_linear
-from jaxrl_tabular.planning.policy_improvement import _solve
-from jaxrl_tabular.planning.problem import Policy, Problem, epsilon, largest
+from jaxrl_tabular.planning.loops import largest
+from jaxrl_tabular.planning.policy_improvement import compiled_solve
+from jaxrl_tabular.planning.problem import Policy, Problem, epsilon
 from jaxrl_tabular.planning.solution import Solution
+from jaxrl_tabular.planning.step_costs import StepCosts
 
 
 def optimal_solution(mdp: MDP) -> Solution:
     """`solve` in the precision at hand. Its values are NaN if any of them is unbounded."""
     stopping = arguments.stopping_for(Checks(valid=mdp.is_valid()), mdp, None, None)
-    return _solve(mdp.unlabelled(), stopping, None)[0]
+    return compiled_solve(mdp.unlabelled(), stopping, None, StepCosts())[0]
 
 
 def policy_values(mdp: MDP, policy: Policy) -> Float[Array, "S"]:

@@ -1,10 +1,8 @@
 """Questions about which transitions are possible, whatever their probabilities. Discount 1 turns on them."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
@@ -13,20 +11,8 @@ from jaxrl_tabular._core.kernel import kernel, read, repeat, when, write
 from jaxrl_tabular._core.struct import Struct
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.transitions import NO_MARK, take
+from jaxrl_tabular.planning.loops import settle
 from jaxrl_tabular.planning.problem import Problem, best_actions, rows_of
-
-T = TypeVar("T")
-
-
-def settle(step: Callable[[T], T], state: T, needed: Any = True) -> T:
-    """Repeat `step` until it changes nothing."""
-
-    def advance(carry: tuple[Array, T]) -> tuple[Array, T]:
-        new = step(carry[1])
-        changes = jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), new, carry[1]))
-        return functools.reduce(jnp.logical_or, changes), new
-
-    return lax.while_loop(lambda carry: carry[0], advance, (jnp.asarray(needed), state))[1]
 
 
 def can_enter(problem: Problem, states: Bool[Array, "S"]) -> Bool[Array, "S A"]:
@@ -149,7 +135,7 @@ class FreeCycles(Struct):
         return lax.cond(self.any_shared, shared, lambda: rows)
 
     def hold(self, v: Float[Array, "S"], q: Float[Array, "S A"]) -> Float[Array, "S"]:
-        """`v`, with each set's values moved to between 0 and its best way out, where no backup alone would move them."""
+        """`v`, with each set's values moved to between 0 and its best way out, which no backup alone would do."""
         q = jnp.where(self.inner, 0, q)
         ceiling = take(q.ravel(), self.best_rows(q))
         return jnp.where(self.inner.any(1), jnp.clip(v, 0, ceiling), v)

@@ -14,8 +14,10 @@ from jaxrl_tabular.mdp.checks import Checks, is_index
 from jaxrl_tabular.mdp.host_arrays import as_numbers, namespace
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
-from jaxrl_tabular.planning.entry import HistoryKind, plan, planner
-from jaxrl_tabular.planning.problem import Problem, largest
+from jaxrl_tabular.planning.arguments import HistoryKind
+from jaxrl_tabular.planning.entry import plan, planner
+from jaxrl_tabular.planning.loops import largest
+from jaxrl_tabular.planning.problem import Problem
 from jaxrl_tabular.planning.solution import Solution
 from jaxrl_tabular.planning.stopping import Estimate, Finding, Stopping
 from jaxrl_tabular.planning.textbook import Yardstick, contracted, run_textbook
@@ -52,7 +54,8 @@ def in_place_value_iteration(
     checks = arguments.checks_for(mdp)
     v = arguments.state_values(checks, mdp, "initial", initial)
     order = np.arange(mdp.num_states, dtype=np.int32) if order is None else _checked_order(checks, mdp, order)
-    return plan(_in_place, checks, mdp, v, order, tol=tol, max_iterations=max_iterations, history=history)
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history)
+    return plan(_in_place, checks, mdp, stopping, v, order)
 
 
 def _checked_order(checks: Checks, mdp: MDP, order: Any) -> Any:

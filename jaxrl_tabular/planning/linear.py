@@ -1,8 +1,9 @@
 """Solves x = b + M x for a matrix M of probabilities, using only products with it.
 
 Blocks of plain sweeps remove the fast parts of the residual. What is left lies along a few slow directions, one for
-each region that a policy rarely leaves, and Anderson mixing removes those in a step. A mixed step is refused if it
-lets the residual outgrow what plain sweeps guarantee, so the method cannot break down and is never much slower.
+each region that a policy rarely leaves. So each block's step is combined with the one before to make the residual
+least, as in the conjugate residual method. A combination is refused if it lets the residual outgrow what plain sweeps
+guarantee, so the method cannot break down and is never much slower than they are.
 """
 
 from collections.abc import Callable
@@ -12,13 +13,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_tabular.planning.problem import extremes, largest
+from jaxrl_tabular.planning.loops import largest, reduce_together, while_loop
 
 Vector = Float[Array, "S"]
 
 MOST_SWEEPS = 5_000_000
-_DIRECTIONS = 4
-_FIRST_BLOCK = 8
+_FIRST_PAIRS = 2
 _LEEWAY = 30.0
 
 
@@ -32,17 +32,16 @@ class Level(NamedTuple):
 class _Search(NamedTuple):
     x: Vector
     residual: Vector
-    size: Float[Array, ""]  # The residual's norm.
-    ceiling: Float[Array, ""]  # The norm that a mixed step may not exceed. It falls as fast as plain sweeps converge.
-    sweeps: Int[Array, ""]
-    blocks: Int[Array, ""]
-    move: Vector  # The last block added this to x,
+    move: Vector  # The last step added this to x,
     effect: Vector  # and took this from the residual.
-    moves: Float[Array, "D S"]  # Earlier pairs of the two, combined so that the effects are orthonormal.
-    effects: Float[Array, "D S"]
+    removed: Float[Array, ""]  # The constants taken from the residual, whose worth is added to x at the end.
+    size: Float[Array, ""]  # The residual's norm.
+    ceiling: Float[Array, ""]  # The norm that a combination may not exceed. It falls as fast as plain sweeps converge.
+    sweeps: Int[Array, ""]
+    pairs: Int[Array, ""]  # Of sweeps in the next block.
 
 
-def sweep(apply: Callable[[Vector], Vector], b: Vector, pairs: Any) -> tuple[Vector, Vector]:
+def _sweep(apply: Callable[[Vector], Vector], b: Vector, pairs: Any) -> tuple[Vector, Vector]:
     """Σ Mᵏ b over k < 2 × pairs, and its residual. Sweeping in pairs lets XLA swap two buffers without copying."""
 
     def twice(_: Array, sums: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
@@ -62,6 +61,7 @@ def reduce_residual(
     level: Level | None = None,
     mixing: Any = True,
     transposed: bool = False,
+    dtype: Any = None,
 ) -> tuple[Vector, Bool[Array, ""], Int[Array, ""]]:
     """Approach x = b + M x until the residual's norm is at most `goal`, or `budget` sweeps are spent.
 
@@ -73,69 +73,74 @@ def reduce_residual(
         level: What is known about constant vectors.
         mixing: Must be False if the system may have no solution.
         transposed: M's columns are probabilities rather than its rows, so the norm is the sum.
+        dtype: The float that `apply` works in, if not that of `b`.
 
     Returns:
         x, whether the goal was met, and the number of sweeps.
     """
-    eps = float(jnp.finfo(b.dtype).eps)
+    dtype = b.dtype if dtype is None else dtype
+    eps, levelled = float(jnp.finfo(dtype).eps), False if level is None else level.known
 
-    def measured(residual: Vector) -> tuple[Array, Array, Array]:
-        """The constant to take from a residual, what to add to x for it, and the norm of the rest."""
-        zero = jnp.zeros((), b.dtype)
-        if transposed:
-            return zero, zero, _sum_norm(residual)
-        [(low, high)] = extremes(residual)
-        if level is None:
-            return zero, zero, jnp.maximum(high, -low)
-        common = jnp.where(level.known, (low + high) / 2, 0)
-        return common, jnp.where(level.known, common * level.worth, 0), jnp.maximum(high - common, common - low)
+    def spans(vector: Vector) -> list[tuple[Any, Vector]]:
+        return [(lax.min, vector), (lax.add, jnp.abs(vector)) if transposed else (lax.max, vector)]
 
-    def mix(search: _Search) -> _Search:
-        # Dividing by the residual's size keeps squares from overflowing.
-        move, effect = search.move / search.size, search.effect / search.size
-        slot = search.blocks % _DIRECTIONS
-        others = jnp.arange(_DIRECTIONS) != slot
-        overlap = jnp.where(others, _product(search.effects, effect), 0)
-        move, fresh = move - _product(overlap, search.moves), effect - _product(overlap, search.effects)
-        length = jnp.sqrt(_product(fresh, fresh))
-        # A direction that is mostly rounding would send x anywhere.
-        weight = jnp.where(length > 100 * eps * jnp.sqrt(_product(move, move)), 1 / length, 0)
-        moves, effects = search.moves.at[slot].set(move * weight), search.effects.at[slot].set(fresh * weight)
-        amounts = _product(effects, search.residual)
-        residual = search.residual - _product(amounts, effects)
-        common, lift, size = measured(residual)
-        good = size <= search.ceiling
-        return search._replace(
-            x=jnp.where(good, search.x + _product(amounts, moves) + lift, search.x),
-            residual=jnp.where(good, residual - common, search.residual),
-            size=jnp.where(good, size, search.size),
-            moves=moves,
-            effects=effects,
-        )
+    def measured(low: Array, high: Array) -> tuple[Array, Array]:
+        """The constant to take from a residual, and the norm of the rest."""
+        common = jnp.where(levelled, (low + high) / 2, 0)
+        return common, high if transposed else jnp.maximum(high - common, common - low)
 
     def block(search: _Search) -> _Search:
-        search = lax.cond(mixing & (search.blocks > 0), mix, lambda search: search, search)
-        # Blocks grow, to outlast long paths. Sooner or later their length is a multiple of any short period.
-        pairs = jnp.where(search.size > goal, _FIRST_BLOCK // 2 + search.blocks, 0)
-        move, residual = sweep(apply, search.residual, pairs)
-        common, lift, size = measured(residual)
-        move, residual = move + lift, residual - common
-        return search._replace(
+        move, left = _sweep(apply, search.residual, search.pairs)
+        # Sweeps take `new` from the residual, the last step took `old`, and more of either may remove what is `left`.
+        vectors = new, old, left = search.residual - left, search.effect, left
+        couples = [(0, 0), (0, 1), (1, 1), (0, 2), (1, 2), (2, 2)]
+        sums = [(lax.add, vectors[i] * vectors[j]) for i, j in couples] + [(lax.add, vector) for vector in vectors]
+        low, high, *totals = reduce_together(*spans(left), *sums)
+        per_state = jnp.where(levelled, 1 / len(b), 0).astype(dtype)
+        gram = [
+            total - per_state * totals[6 + i] * totals[6 + j] for total, (i, j) in zip(totals, couples, strict=False)
+        ]
+        noise = (100 * eps * search.pairs.astype(dtype)) ** 2 * totals[5] + 100 * eps * totals[0]
+        more_new, more_old = _least_squares(*gram[:5], noise)
+        plain = measured(low, high)
+        mixed = measured(*reduce_together(*spans(left - more_new * new - more_old * old)))
+        good = mixing & (mixed[1] <= search.ceiling) & (plain[1] > goal)
+        more_new, more_old, common, size = (
+            jnp.where(good, a, b) for a, b in zip((more_new, more_old, *mixed), (0, 0, *plain), strict=True)
+        )
+        move, effect = (1 + more_new) * move + more_old * search.move, (1 + more_new) * new + more_old * old
+        return _Search(
             x=search.x + move,
-            residual=residual,
-            size=size,
-            ceiling=search.ceiling * jnp.minimum(size / search.size, 1),
-            sweeps=search.sweeps + 2 * pairs,
-            blocks=search.blocks + 1,
+            residual=search.residual - effect - common,
             move=move,
-            effect=search.residual - residual,
+            effect=effect,
+            removed=search.removed + common,
+            size=size,
+            ceiling=search.ceiling * jnp.minimum(plain[1] / search.size, 1),
+            sweeps=search.sweeps + 2 * search.pairs,
+            # Blocks grow, to outlast long paths. Sooner or later their length is a multiple of any short period.
+            pairs=search.pairs + 1,
         )
 
-    common, lift, size = measured(b)
-    zeros, none, zero = jnp.zeros_like(b), jnp.zeros((_DIRECTIONS, len(b)), b.dtype), jnp.int32(0)
-    start = _Search(zeros + lift, b - common, size, _LEEWAY * size, zero, zero, zeros, zeros, none, none)
-    search = lax.while_loop(lambda search: (search.size > goal) & (search.sweeps < budget), block, start)
-    return search.x + search.residual, search.size <= goal, search.sweeps
+    # The search works on a residual of norm 1, whose squares cannot overflow.
+    common, unit = measured(*reduce_together(*spans(b)))
+    goal, zeros = jnp.where(unit == 0, 1, goal / unit).astype(dtype), jnp.zeros(len(b), dtype)
+    residual = jnp.where(unit == 0, 0, (b - common) / unit).astype(dtype)
+    numbers = (jnp.asarray(number, dtype) for number in (0, 1, _LEEWAY))
+    start = _Search(zeros, residual, zeros, zeros, *numbers, jnp.int32(0), jnp.int32(_FIRST_PAIRS))
+    search = while_loop(lambda search: (search.size > goal) & (search.sweeps < budget), block, start)
+    x = unit * (search.x + search.residual).astype(b.dtype)
+    if level is not None:
+        x += jnp.where(level.known, (common + unit * search.removed.astype(b.dtype)) * level.worth, 0)
+    return x, search.size <= goal, search.sweeps
+
+
+def _least_squares(aa: Array, ab: Array, bb: Array, at: Array, bt: Array, noise: Array) -> tuple[Array, Array]:
+    """The multiples of a and b whose sum is nearest t, from inner products. A direction lost in `noise` is left out."""
+    overlap, alone = (jnp.where(bb > 0, product / bb, 0) for product in (ab, bt))
+    fresh = aa - overlap * ab
+    of_a = jnp.where(fresh > noise, (at - overlap * bt) / fresh, 0)
+    return of_a, alone - overlap * of_a
 
 
 def solve_linear(apply: Callable[[Vector], Vector], b: Vector, *, transposed: bool = False) -> Vector:
@@ -152,7 +157,7 @@ def solve_linear(apply: Callable[[Vector], Vector], b: Vector, *, transposed: bo
         return x, residual, left, met, met & (left < size / 2) & (left > 2 * eps * norm(x))
 
     start = jnp.zeros_like(b), b, norm(b), jnp.bool_(True), jnp.bool_(True)
-    x, _, _, met, _ = lax.while_loop(lambda state: state[-1], refine, start)
+    x, _, _, met, _ = while_loop(lambda state: state[-1], refine, start)
     return jnp.where(met, x, jnp.nan)
 
 

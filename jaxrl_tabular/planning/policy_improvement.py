@@ -2,16 +2,23 @@
 
 from typing import Any
 
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
+from jaxrl_tabular._core.precision import call_in_float64, is_traced
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
+from jaxrl_tabular.planning.arguments import HistoryKind
 from jaxrl_tabular.planning.engine import optimise
-from jaxrl_tabular.planning.entry import HistoryKind, plan, planner
+from jaxrl_tabular.planning.entry import plan, planner
 from jaxrl_tabular.planning.problem import Problem
 from jaxrl_tabular.planning.solution import Solution
+from jaxrl_tabular.planning.step_costs import StepCosts
 from jaxrl_tabular.planning.stopping import Finding, Stopping, conclude
+
+# A model with step costs that takes longer than this needs the general method after all.
+_BRIEF_ITERATIONS = 1000
 
 
 def solve(
@@ -41,7 +48,15 @@ def solve(
     """
     checks = arguments.checks_for(mdp)
     v = None if initial is None else arguments.state_values(checks, mdp, "initial", initial)
-    return plan(_solve, checks, mdp, v, tol=tol, max_iterations=max_iterations)
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations)
+    if stopping.near_one and max_iterations is None and not is_traced(mdp, stopping, v):
+        costs = StepCosts.of(mdp)
+        if costs.toll:
+            brief = stopping.replace(near_one=False, max_iterations=np.int32(_BRIEF_ITERATIONS))
+            solution, _ = call_in_float64(compiled_solve, mdp.unlabelled(), brief, v, costs)
+            if solution.converged:
+                return solution
+    return plan(compiled_solve, checks, mdp, stopping, v, StepCosts())
 
 
 def policy_iteration(
@@ -81,12 +96,14 @@ def policy_iteration(
         policy = arguments.policy_table(checks, mdp, "initial_policy", initial_policy)
         if policy.ndim != 1:
             raise ValueError("initial_policy must be one action for each state, not probabilities.")
-    return plan(_policy_iteration, checks, mdp, v, policy, tol=tol, max_iterations=max_iterations, history=history)
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history)
+    return plan(_policy_iteration, checks, mdp, stopping, v, policy)
 
 
 @planner
-def _solve(mdp: MDP, stopping: Stopping, v: Array | None) -> tuple[Solution, Finding]:
-    found = optimise(Problem.of(mdp), stopping, exact=False, v=v)
+def compiled_solve(mdp: MDP, stopping: Stopping, v: Array | None, costs: StepCosts) -> tuple[Solution, Finding]:
+    """`solve` on checked input, in the precision at hand."""
+    found = optimise(Problem.of(mdp), stopping, exact=False, v=v, costs=costs)
     return conclude(found.estimate, found.q, found.policy, found.history, stopping, found.finding)
 
 

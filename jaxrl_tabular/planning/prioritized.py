@@ -11,7 +11,8 @@ from jaxrl_tabular._core.kernel import kernel, read, repeat, when, write
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.transitions import Incoming
 from jaxrl_tabular.planning import arguments
-from jaxrl_tabular.planning.entry import HistoryKind, plan, planner
+from jaxrl_tabular.planning.arguments import HistoryKind
+from jaxrl_tabular.planning.entry import plan, planner
 from jaxrl_tabular.planning.in_place import greatest
 from jaxrl_tabular.planning.problem import Problem, best_actions, epsilon
 from jaxrl_tabular.planning.solution import Solution
@@ -51,8 +52,8 @@ def prioritized_sweeping(
     """
     checks = arguments.checks_for(mdp)
     v = arguments.state_values(checks, mdp, "initial", initial)
-    limits = {"tol": tol, "max_iterations": max_iterations, "default_cap": arguments.LONGEST_COUNT}
-    return plan(_prioritized, checks, mdp, v, history=history, **limits)  # type: ignore[arg-type]
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history, default_cap=arguments.LONGEST_COUNT)
+    return plan(_prioritized, checks, mdp, stopping, v)
 
 
 @planner

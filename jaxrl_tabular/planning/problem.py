@@ -11,6 +11,7 @@ from jaxrl_tabular._core.precision import working_float
 from jaxrl_tabular._core.struct import Struct, field
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.transitions import Transitions, take
+from jaxrl_tabular.planning.loops import extremes
 
 Policy = Int[Array, "S"] | Float[Array, "S A"]
 
@@ -18,23 +19,6 @@ Policy = Int[Array, "S"] | Float[Array, "S A"]
 def epsilon() -> float:
     """The gap between 1 and the next working float: twice the relative error of one operation."""
     return float(jnp.finfo(working_float()).eps)
-
-
-def extremes(*arrays: Float[Array, "S"]) -> list[tuple[Array, Array]]:
-    """The least and the greatest entry of each array, in one pass."""
-    infinity = jnp.asarray(jnp.inf, arrays[0].dtype)
-    found = lax.reduce(
-        tuple(array for array in arrays for _ in range(2)),
-        (infinity, -infinity) * len(arrays),
-        lambda a, b: tuple((lax.max if i % 2 else lax.min)(x, y) for i, (x, y) in enumerate(zip(a, b, strict=True))),
-        (0,),
-    )
-    return list(zip(found[::2], found[1::2], strict=True))
-
-
-def largest(array: Array) -> Float[Array, ""]:
-    """The max norm."""
-    return jnp.abs(array).max()
 
 
 def best_actions(q: Float[Array, "S A"]) -> tuple[Float[Array, "S"], Int[Array, "S"]]:

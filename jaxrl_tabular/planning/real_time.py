@@ -12,10 +12,12 @@ from jaxrl_tabular._core.random import Stream
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.sampling import Sampler
 from jaxrl_tabular.planning import arguments
-from jaxrl_tabular.planning.entry import HistoryKind, plan, planner
+from jaxrl_tabular.planning.arguments import HistoryKind
+from jaxrl_tabular.planning.entry import plan, planner
 from jaxrl_tabular.planning.graph import ending, listed, reachable
 from jaxrl_tabular.planning.in_place import sweep_in_place
-from jaxrl_tabular.planning.problem import Problem, best_actions, epsilon, largest
+from jaxrl_tabular.planning.loops import largest
+from jaxrl_tabular.planning.problem import Problem, best_actions, epsilon
 from jaxrl_tabular.planning.solution import RealTimeSolution
 from jaxrl_tabular.planning.stopping import Estimate, Finding, Stopping
 from jaxrl_tabular.planning.textbook import Yardstick, run_textbook
@@ -60,8 +62,8 @@ def rtdp(
     checks = arguments.checks_for(mdp)
     v = None if initial is None else arguments.state_values(checks, mdp, "initial", initial)
     steps = None if max_trial_steps is None else arguments.count(checks, "max_trial_steps", max_trial_steps, 1)
-    limits = {"tol": tol, "max_iterations": max_iterations, "default_cap": 20 * arguments.DEFAULT_CAP}
-    return plan(_rtdp, checks, mdp, key, v, steps, history=history, **limits)  # type: ignore[arg-type]
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history, default_cap=20 * arguments.DEFAULT_CAP)
+    return plan(_rtdp, checks, mdp, stopping, key, v, steps)
 
 
 class _Progress(NamedTuple):
@@ -96,12 +98,12 @@ def _rtdp(
         change = problem.change(tried, best, spread, False)
         taken = jnp.arange(problem.num_actions)[None] == policy[:, None]
         if yardstick is not None:
-            # At discount 1 the way out of a free cycle only ties with staying, and the policy returned is the yardstick's.
+            # At discount 1 the yardstick's policy is returned, and a free cycle's way out only ties with staying.
             also = jnp.arange(problem.num_actions)[None] == yardstick.optimum.policy[:, None]
             also |= yardstick.optimum.cycles.inner.any(1, keepdims=True) & (q >= best[:, None] - 2 * change.rounding)  # type: ignore[union-attr]
             taken |= yardstick.needed & also
         covered = reachable(mdp, taken)
-        # No backup raising a value shows that all are optimistic; none lowering a covered one, that the policy earns them.
+        # If no backup raises a value, all are optimistic. If none lowers a covered one, the policy earns them.
         errors = jnp.maximum(best - tried, jnp.where(covered, tried - best, 0))
         residual = errors.max()
         change = change._replace(

@@ -11,11 +11,13 @@ from jaxtyping import Array, Bool, Float
 from jaxrl_tabular._core.batching import one_at_a_time
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
+from jaxrl_tabular.planning.arguments import HistoryKind
 from jaxrl_tabular.planning.derivatives import as_soft_values
-from jaxrl_tabular.planning.entry import HistoryKind, is_fixed_point, plan
-from jaxrl_tabular.planning.graph import can_enter, ending, leading_to, settle
+from jaxrl_tabular.planning.entry import is_fixed_point, plan
+from jaxrl_tabular.planning.graph import can_enter, ending, leading_to
 from jaxrl_tabular.planning.linear import solve_linear
-from jaxrl_tabular.planning.problem import Problem, best_actions, epsilon, largest, soft_maximum
+from jaxrl_tabular.planning.loops import largest, settle
+from jaxrl_tabular.planning.problem import Problem, best_actions, epsilon, soft_maximum
 from jaxrl_tabular.planning.solution import SoftSolution, Solution
 from jaxrl_tabular.planning.stopping import Estimate, Fault, Finding, Stopping, conclude, iterate
 from jaxrl_tabular.planning.textbook import contracted
@@ -56,7 +58,8 @@ def soft_value_iteration(
         lambda: f"temperature must be above 0 and finite, but is {tau}. For 0, use `solve`.",
     )
     v = arguments.state_values(checks, mdp, "initial", initial)
-    return plan(_differentiable, checks, mdp, tau, v, tol=tol, max_iterations=max_iterations, history=history)
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history)
+    return plan(_differentiable, checks, mdp, stopping, tau, v)
 
 
 @jax.jit

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tabular._core.precision import working_float
 from jaxrl_tabular._core.status import Status
 from jaxrl_tabular._core.struct import Struct, field
+from jaxrl_tabular.planning.loops import while_loop
 from jaxrl_tabular.planning.problem import Change, Problem
 from jaxrl_tabular.planning.solution import History, Solution
 
@@ -112,6 +112,15 @@ class Stopping(Struct):
         return reached & jnp.isfinite(estimate.bound) & self.valid
 
 
+def blank_history(stopping: Stopping, v: Float[Array, "S"]) -> History | None:
+    """The history before the first iteration, if one is kept."""
+    if not stopping.records:
+        return None
+    blank = jnp.full(stopping.records, jnp.nan, v.dtype)
+    values = jnp.full((stopping.records, len(v)), jnp.nan, v.dtype) if stopping.records_values else None
+    return History(blank, blank, values)
+
+
 def iterate(
     step: Callable[[T, Estimate], tuple[T, Estimate]], carry: T, first: Estimate, stopping: Stopping, horizon: Any
 ) -> tuple[T, Estimate, History | None]:
@@ -137,13 +146,8 @@ def iterate(
         best, best_check = jnp.where(better, estimate.bound, best), jnp.where(better, checks, best_check)
         return carry, estimate, checks + 1, best, best_check, history
 
-    history = None
-    if stopping.records:
-        blank = jnp.full(stopping.records, jnp.nan, first.v.dtype)
-        values = jnp.full((stopping.records, len(first.v)), jnp.nan, blank.dtype) if stopping.records_values else None
-        history = History(blank, blank, values)
-    start = carry, first, jnp.int32(0), first.bound, jnp.int32(0), history
-    carry, estimate, *_, history = lax.while_loop(unfinished, advance, start)
+    start = carry, first, jnp.int32(0), first.bound, jnp.int32(0), blank_history(stopping, first.v)
+    carry, estimate, *_, history = while_loop(unfinished, advance, start)
     return carry, estimate, history
 
 

@@ -9,7 +9,8 @@ from jaxtyping import Array
 
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
-from jaxrl_tabular.planning.entry import HistoryKind, plan, planner
+from jaxrl_tabular.planning.arguments import HistoryKind
+from jaxrl_tabular.planning.entry import plan, planner
 from jaxrl_tabular.planning.problem import Problem, best_actions
 from jaxrl_tabular.planning.solution import Solution
 from jaxrl_tabular.planning.stopping import Estimate, Finding, Stopping
@@ -47,7 +48,8 @@ def value_iteration(
     """
     checks = arguments.checks_for(mdp)
     v = arguments.state_values(checks, mdp, "initial", initial)
-    return plan(_value_iteration, checks, mdp, v, tol=tol, max_iterations=max_iterations, history=history)
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history)
+    return plan(_value_iteration, checks, mdp, stopping, v)
 
 
 def modified_policy_iteration(
@@ -81,7 +83,8 @@ def modified_policy_iteration(
     checks = arguments.checks_for(mdp)
     v = arguments.state_values(checks, mdp, "initial", initial)
     sweeps = arguments.count(checks, "evaluation_sweeps", evaluation_sweeps, 0)
-    return plan(_modified, checks, mdp, v, sweeps, tol=tol, max_iterations=max_iterations, history=history)
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history)
+    return plan(_modified, checks, mdp, stopping, v, sweeps)
 
 
 def iterate_backups(problem: Problem, stopping: Stopping, v: Array) -> tuple[Solution, Finding]:

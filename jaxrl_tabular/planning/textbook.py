@@ -8,7 +8,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxrl_tabular.planning.engine import Optimum, optimise
-from jaxrl_tabular.planning.problem import Problem, best_actions, epsilon, largest
+from jaxrl_tabular.planning.loops import largest
+from jaxrl_tabular.planning.problem import Problem, best_actions, epsilon
 from jaxrl_tabular.planning.solution import Solution
 from jaxrl_tabular.planning.stopping import Estimate, Fault, Finding, Stopping, conclude, iterate
 
