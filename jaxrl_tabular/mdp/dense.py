@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tabular._core.kernel import read, repeat
 from jaxrl_tabular.mdp.model import MDP, Outcomes
-from jaxrl_tabular.mdp.transitions import NO_MARK, Incoming, Transitions, in_working_float, take
+from jaxrl_tabular.mdp.transitions import NO_MARK, Incoming, Transitions, in_working_float, take, total
 
 # A kernel reads a row in pieces of this length, and adds them lane by lane.
 _LANES = 16
@@ -70,7 +70,7 @@ class DenseTransitions(Transitions):
 
     def mix(self, weights: Float[Array, "S A"]) -> Self:
         by_state = self.prob.reshape(*weights.shape, -1)
-        return self.replace(prob=jnp.einsum("sa,sat->st", weights, by_state, precision=lax.Precision.HIGHEST))
+        return self.replace(prob=total(weights[..., None] * by_state, 1))
 
     def scaled(self, factor: Float[Array, "N"]) -> Self:
         return self.replace(prob=(self.prob * factor[:, None]).astype(factor.dtype))
@@ -91,4 +91,5 @@ class DenseTransitions(Transitions):
 
 
 def _product(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+    # Only float32 is ever computed in fewer bits, and asking needlessly makes XLA's CPU backend use a slower loop.
+    return jnp.matmul(left, right, precision=None if left.dtype == jnp.float64 else lax.Precision.HIGHEST)

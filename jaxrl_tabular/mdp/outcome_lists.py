@@ -12,10 +12,17 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxrl_tabular._core.kernel import read, repeat
 from jaxrl_tabular._core.struct import field
 from jaxrl_tabular.mdp.model import MDP, Outcomes
-from jaxrl_tabular.mdp.transitions import NO_MARK, Incoming, Transitions, in_working_float, take
+from jaxrl_tabular.mdp.transitions import (
+    NO_MARK,
+    WIDEST_WRITTEN_OUT,
+    Incoming,
+    Transitions,
+    in_working_float,
+    raise_at,
+    take,
+    total,
+)
 
-# XLA sums a short axis several times faster when its terms are written out, but each term takes time to compile.
-_WIDEST_WRITTEN_OUT = 32
 _MOST_WRITTEN_OUT_IN_A_KERNEL = 96
 # From this many outcomes on, a second version of a backup that does not read `terminated` repays its compilation.
 _LARGE = 1 << 20
@@ -65,7 +72,7 @@ class ListedTransitions(Transitions):
 
     def expect(self, v: Float[Array, "S"]) -> Float[Array, "N"]:
         def weighted_sum(prob: Array) -> Array:
-            if self.width > _WIDEST_WRITTEN_OUT:
+            if self.width > WIDEST_WRITTEN_OUT:
                 return (prob * take(v, self.next_state)).sum(1)
             terms = (prob[:, k] * take(v, self.next_state[:, k]) for k in range(self.width))
             return functools.reduce(operator.add, terms)
@@ -95,7 +102,7 @@ class ListedTransitions(Transitions):
         return self.any_terminated
 
     def ending(self) -> Float[Array, "N"]:
-        return (self.prob - self._going_on()).sum(1)
+        return total(self.prob - self._going_on(), 1)
 
     def select(self, rows: Int[Array, "S"]) -> Self:
         return self.replace(
@@ -119,8 +126,8 @@ class ListedTransitions(Transitions):
         return jnp.where(self._going_on() > 0, take(marks, self.next_state), NO_MARK).max(1)
 
     def largest_predecessor(self, marks: Int[Array, "N"]) -> Int[Array, "S"]:
-        arrivals = jnp.full(self.num_states, NO_MARK, marks.dtype).at[self.next_state]
-        return arrivals.max(jnp.where(self._going_on() > 0, marks[:, None], NO_MARK), mode="promise_in_bounds")
+        offers = jnp.where(self._going_on() > 0, marks[:, None], NO_MARK)
+        return raise_at(jnp.full(self.num_states, NO_MARK, marks.dtype), self.next_state, offers)
 
     def incoming(self) -> Incoming:
         prob = self._going_on().ravel()

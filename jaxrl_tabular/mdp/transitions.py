@@ -1,10 +1,14 @@
 """The operations that planners need from a storage, so that none of them asks which it has."""
 
+import functools
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxrl_tabular._core.batching import on_cpu
+from jaxrl_tabular._core.kernel import read, repeat, write
 from jaxrl_tabular._core.precision import working_float
 from jaxrl_tabular._core.struct import Struct
 
@@ -75,11 +79,33 @@ class Transitions(Struct):
 
 
 NO_MARK = jnp.iinfo(jnp.int32).min
+# XLA sums a short axis several times faster when its terms are written out, but each term takes time to compile.
+WIDEST_WRITTEN_OUT = 32
+_MOST_IN_A_LOOP = 1 << 14
 
 
 def take(table: Array, index: Int[Array, "..."]) -> Array:
     """`table[index]` without the arithmetic that handles indices out of range."""
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def total(terms: Float[Array, "..."], axis: int) -> Float[Array, "..."]:
+    """`terms.sum(axis)`."""
+    if terms.shape[axis] > WIDEST_WRITTEN_OUT:
+        return terms.sum(axis)
+    return functools.reduce(lax.add, (lax.index_in_dim(terms, i, axis, False) for i in range(terms.shape[axis])))
+
+
+def raise_at(table: Float[Array, "S"] | Int[Array, "S"], index: Int[Array, "..."], values: Array) -> Array:
+    """`table.at[index].max(values)`. A small one is a loop, because a native function cannot hold a scatter."""
+    if not on_cpu() or index.size > _MOST_IN_A_LOOP:
+        return table.at[index].max(values, mode="promise_in_bounds")
+    index, values = index.ravel(), values.ravel()
+
+    def offer(i: Array, table: Array) -> Array:
+        return write(table, read(index, i), value=jnp.maximum(read(table, read(index, i)), read(values, i)))
+
+    return repeat(len(index), offer, table)
 
 
 def in_working_float(prob: Float[Array, "*rows K"]) -> Float[Array, "*rows K"]:

@@ -16,7 +16,7 @@ OPEN_ENDED = -1  # The length of a history that no cap sets.
 DEFAULT_CAP = 5_000_000
 LONGEST_COUNT = 2_000_000_000  # It fits in int32 even after rounding to float32.
 # Beyond this discount, 1 / (1 − γ) is too loose a bound on the length of episodes that end.
-_NEAR_ONE = 1 - 1e-6
+_NEAR_ONE = 0.99999
 
 
 def checks_for(mdp: Any) -> Checks:

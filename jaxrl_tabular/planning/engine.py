@@ -20,8 +20,10 @@ from jaxrl_tabular.planning.step_costs import StepCosts
 from jaxrl_tabular.planning.stopping import Estimate, Fault, Finding, Stopping, blank_history, iterate
 
 # While the policy is still changing, an evaluation ends once it has cut the residual to this fraction.
-_FORCING = 0.1
+
+_FORCING = 0.2
 _SHALLOW_SWEEPS = 16
+_ROUGH_FROM = 1 << 16
 _FIRST_BUDGET = 512
 _MOST_HORIZON_ITERATIONS = 10_000
 
@@ -157,7 +159,10 @@ def _improve(
     costs: StepCosts | None = None,
 ) -> tuple[_Search, Estimate, History | None]:
     undiscounted = problem.discount == 1
-    eps = float(jnp.finfo(problem.reward.dtype).eps)
+    # A correction need not be precise, as the next one makes up for it, and large ones are faster in float32.
+    rough = exact is False and cycles is None and problem.num_states * problem.terms >= _ROUGH_FROM
+    dtype = jnp.float32 if rough else problem.reward.dtype
+    eps = float(jnp.finfo(dtype).eps)
     level = Level(~problem.can_end, 1 / (1 - problem.discount))
 
     def step(search: _Search, estimate: Estimate) -> tuple[_Search, Estimate]:
@@ -181,9 +186,9 @@ def _improve(
         finest = jnp.maximum(search.grain / 2, eps * search.residual)
         goal = jnp.maximum(jnp.where(deep, finest, jnp.maximum(finest, forcing * search.residual)), wanted)
         budget = jnp.where(safe, jnp.where(exact, MOST_SWEEPS, search.budget), _SHALLOW_SWEEPS)
-        chain = problem.transitions.select(rows).scaled(factor)
+        chain = problem.transitions.select(rows).scaled(factor.astype(dtype))
         lag = take(search.q.ravel(), rows) - search.v
-        correction, met, sweeps = reduce_residual(chain.expect, lag, goal, budget, level=level, mixing=safe)
+        correction, met, sweeps = reduce_residual(chain.expect, lag, goal, budget, level=level, mixing=safe, dtype=dtype)
         v = search.v + correction
         if cycles is not None:
             v = take(v, cycles.leader)

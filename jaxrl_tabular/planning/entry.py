@@ -17,6 +17,7 @@ from jaxrl_tabular.mdp.host_arrays import require_memory
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
 from jaxrl_tabular.planning.derivatives import as_values_of
+from jaxrl_tabular.planning.native import natively
 from jaxrl_tabular.planning.solution import Solution
 from jaxrl_tabular.planning.stopping import Fault, Finding, Stopping
 
@@ -51,7 +52,9 @@ def planner(method: Method, follows_input: bool = False) -> Method:
 
     @functools.wraps(method)
     def differentiable(mdp: MDP, stopping: Stopping, *inputs: Any) -> tuple[Solution, Finding]:
-        solution, finding = one_at_a_time(method)(*lax.stop_gradient((mdp, stopping, *inputs)))
+        solution, finding = one_at_a_time(functools.partial(natively, method))(
+            *lax.stop_gradient((mdp, stopping, *inputs))
+        )
         policy = inputs[0] if follows_input else solution.policy
         v, q = as_values_of(mdp, policy, (solution.v, solution.q), is_fixed_point(solution, stopping))
         return solution.replace(v=v, q=q), finding

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxrl_tabular._core.kernel import kernel, read, repeat, when, write
 from jaxrl_tabular._core.struct import Struct
 from jaxrl_tabular.mdp.model import MDP
-from jaxrl_tabular.mdp.transitions import NO_MARK, take
+from jaxrl_tabular.mdp.transitions import NO_MARK, raise_at, take
 from jaxrl_tabular.planning.loops import settle
 from jaxrl_tabular.planning.problem import Problem, best_actions, rows_of
 
@@ -128,9 +128,9 @@ class FreeCycles(Struct):
         rows = rows_of(action, q.shape[1])
 
         def shared() -> Array:
-            best = take(value.at[self.leader].max(value), self.leader)
+            best = take(raise_at(value, self.leader, value), self.leader)
             offers = jnp.where(value == best, rows, 0)
-            return take(offers.at[self.leader].max(offers), self.leader)
+            return take(raise_at(offers, self.leader, offers), self.leader)
 
         return lax.cond(self.any_shared, shared, lambda: rows)
 

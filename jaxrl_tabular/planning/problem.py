@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxrl_tabular._core.precision import working_float
 from jaxrl_tabular._core.struct import Struct, field
 from jaxrl_tabular.mdp.model import MDP
-from jaxrl_tabular.mdp.transitions import Transitions, take
-from jaxrl_tabular.planning.loops import extremes
+from jaxrl_tabular.mdp.transitions import Transitions, take, total
+from jaxrl_tabular.planning.loops import extremes, reduce_together
 
 Policy = Int[Array, "S"] | Float[Array, "S A"]
 
@@ -36,7 +36,7 @@ def average(q: Float[Array, "S A"], policy: Policy) -> Float[Array, "S"]:
     """Σ π(a|s) q(s, a), in which an unavailable action counts for nothing."""
     if policy.ndim == 1:
         return take(q.ravel(), rows_of(policy, q.shape[1]))
-    return (policy * jnp.where(jnp.isneginf(q) & (policy == 0), 0, q)).sum(1)
+    return total(policy * jnp.where(jnp.isneginf(q) & (policy == 0), 0, q), 1)
 
 
 def soft_maximum(q: Float[Array, "S A"], temperature: Array) -> tuple[Float[Array, "S"], Float[Array, "S A"]]:
@@ -92,13 +92,12 @@ class Problem(Struct):
 
     def _with_mean_reward(self, terms: Float[Array, "S A K"]) -> "Problem":
         zero = jnp.zeros((), terms.dtype)
-        mean, gross = terms.sum(-1), lax.stop_gradient(jnp.abs(terms).sum(-1))
+        mean, gross = total(terms, 2), total(jnp.abs(lax.stop_gradient(terms)), 2)
         # A fair bet must pay exactly 0, because at discount 1 the sign of what a cycle pays decides everything.
         residue = jnp.where(jnp.abs(mean) <= terms.shape[-1] * epsilon() / 2 * gross, mean, zero)
+        summed, cancelled = reduce_together((lax.max, gross), (lax.max, gross - jnp.abs(lax.stop_gradient(mean))))
         return self.replace(
-            reward=mean - lax.stop_gradient(residue),
-            summed=self.summed + gross.max(),
-            cancelled=self.cancelled + lax.stop_gradient(gross - jnp.abs(mean)).max(),
+            reward=mean - lax.stop_gradient(residue), summed=self.summed + summed, cancelled=self.cancelled + cancelled
         )
 
     @property

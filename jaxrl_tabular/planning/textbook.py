@@ -25,7 +25,7 @@ class Yardstick(NamedTuple):
         """None if the discount is known to be well below 1."""
         if not stopping.near_one:
             return None
-        needed = problem.can_end & (problem.horizon > 1e6)
+        needed = problem.can_end & (problem.horizon > 1e5)
         limits = stopping.replace(
             tol=jnp.zeros_like(stopping.tol),
             max_iterations=jnp.where(needed, 1_000_000, 0).astype(jnp.int32),

@@ -27,7 +27,7 @@ from jaxrl_tabular._core.kernel.interpreter import Block, Interpreter, is_table
 # XLA may spread a larger operation over threads or hand it to a library, and a native function can do neither.
 _LARGEST_OPERAND = 1024
 
-_PLAIN_ARITHMETIC = frozenset(
+PLAIN_ARITHMETIC = frozenset(
     """abs add add_any and argmax argmin bitcast_convert_type broadcast_in_dim ceil clamp clz concatenate
     convert_element_type copy cos cummax cummin cumprod cumsum div eq erf erf_inv exp exp2 expm1 floor gather ge gt
     integer_pow iota is_finite le log log1p logistic lt max min mul ne neg not or pad population_count pow random_bits
@@ -40,10 +40,15 @@ _PLAIN_ARITHMETIC = frozenset(
 def run(program: Any, *operands: Array) -> list[Array]:
     """Evaluate `program`, as one native function if all its operations allow that."""
     unfit: list[str] = []
+    return as_one_function(lambda *values: _InOrder(unfit).evaluate(program, values), operands, unfit)
+
+
+def as_one_function(function: Callable[..., list[Array]], operands: Sequence[Array], unfit: Sequence[str] = ()) -> Any:
+    """Call `function` with the mark that makes it native, unless tracing it leaves something in `unfit`."""
 
     def body(*values: Array) -> list[Array]:
         # JAX 0.10 aborts if the marked call has an operand that it does not use, so it hands them all to another call.
-        outputs = jax.jit(lambda *values: _InOrder(unfit).evaluate(program, values))(*values)
+        outputs = jax.jit(function)(*values)
         return outputs if unfit else _mark(outputs, inlineable="false")
 
     outputs = jax.jit(body)(*operands)
@@ -111,7 +116,7 @@ class _InOrder(Interpreter):
         name = equation.primitive.name
         if name == "cond":
             return self._branch(equation.params["branches"], *operands)
-        if name not in _PLAIN_ARITHMETIC:
+        if name not in PLAIN_ARITHMETIC:
             self.unfit.append(name)
         outputs = super().other(equation, operands)
         self._check_sizes(name, outputs if name in ("gather", "slice") else [*operands, *outputs])
