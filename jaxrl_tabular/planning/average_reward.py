@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from jaxrl_tabular._core.batching import one_at_a_time
+from jaxrl_tabular.mdp.arguments import checks_for
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
 from jaxrl_tabular.planning.derivatives import without_derivatives
@@ -46,7 +47,7 @@ def solve_average_reward(
         >>> float(jt.solve_average_reward(seesaw).gain)
         0.5
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     bias = arguments.state_values(checks, mdp, "initial", initial)
     stopping = arguments.stopping_for(checks, mdp, tol, max_iterations)
     return plan(_compiled, checks, mdp, stopping, bias)

@@ -188,7 +188,9 @@ def _improve(
         budget = jnp.where(safe, jnp.where(exact, MOST_SWEEPS, search.budget), _SHALLOW_SWEEPS)
         chain = problem.transitions.select(rows).scaled(factor.astype(dtype))
         lag = take(search.q.ravel(), rows) - search.v
-        correction, met, sweeps = reduce_residual(chain.expect, lag, goal, budget, level=level, mixing=safe, dtype=dtype)
+        correction, met, sweeps = reduce_residual(
+            chain.expect, lag, goal, budget, level=level, mixing=safe, dtype=dtype
+        )
         v = search.v + correction
         if cycles is not None:
             v = take(v, cycles.leader)

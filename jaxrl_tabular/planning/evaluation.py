@@ -8,6 +8,7 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
+from jaxrl_tabular.mdp.arguments import checks_for, policy_table
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
 from jaxrl_tabular.planning.arguments import HistoryKind
@@ -57,11 +58,11 @@ def evaluate_policy(
         >>> jt.evaluate_policy(mdp, [0], max_iterations=2).v
         array([1.9])
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     if method not in (None, "linear", "iterative"):
         raise ValueError(f"method must be 'linear' or 'iterative', but is {method!r}.")
     iterative = method == "iterative" or (method is None and (max_iterations is not None or bool(history)))
-    policy = arguments.policy_table(checks, mdp, "policy", policy)
+    policy = policy_table(checks, mdp, "policy", policy)
     v = None
     if iterative or initial is not None:
         v = arguments.state_values(checks, mdp, "initial", 0.0 if initial is None else initial)

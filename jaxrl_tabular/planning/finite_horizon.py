@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from jaxrl_tabular._core.precision import call_in_float64, is_traced
 from jaxrl_tabular._core.status import ConvergenceError, Status
+from jaxrl_tabular.mdp.arguments import checks_for, size
 from jaxrl_tabular.mdp.host_arrays import require_memory
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
@@ -34,8 +35,8 @@ def backward_induction(mdp: MDP, horizon: int, *, terminal_values: Any = 0.0) ->
         >>> jt.backward_induction(mdp, 3, terminal_values=10).v.ravel()
         array([13., 12., 11., 10.])
     """
-    checks = arguments.checks_for(mdp)
-    steps = arguments.size(checks, "horizon", horizon, 0)
+    checks = checks_for(mdp)
+    steps = size(checks, "horizon", horizon, 0)
     require_memory(20 * steps * mdp.num_states, f"A plan for {steps:,} steps", "Use a shorter horizon, or `solve`.")
     last = arguments.state_values(checks, mdp, "terminal_values", terminal_values)
     solution = call_in_float64(functools.partial(_induct, steps=steps), mdp.unlabelled(), last, checks.valid)

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from jaxrl_tabular._core.kernel import kernel, read, repeat, write
+from jaxrl_tabular.mdp.arguments import checks_for
 from jaxrl_tabular.mdp.checks import Checks, is_index
 from jaxrl_tabular.mdp.host_arrays import as_numbers, namespace
 from jaxrl_tabular.mdp.model import MDP
@@ -51,7 +52,7 @@ def in_place_value_iteration(
         >>> jt.in_place_value_iteration(corridor, order=[1, 0], max_iterations=1).v
         array([0.9, 1. , 0. ])
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     v = arguments.state_values(checks, mdp, "initial", initial)
     order = np.arange(mdp.num_states, dtype=np.int32) if order is None else _checked_order(checks, mdp, order)
     stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history)

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tabular._core.precision import call_in_float64
+from jaxrl_tabular.mdp.arguments import checks_for, policy_table
 from jaxrl_tabular.mdp.checks import Checks
 from jaxrl_tabular.mdp.host_arrays import as_numbers, namespace
 from jaxrl_tabular.mdp.model import MDP
@@ -29,7 +30,7 @@ def q_from_v(mdp: MDP, v: Any) -> Float[Array, "S A"]:
         >>> jt.q_from_v(mdp, [10])
         array([[10.,  9.]])
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     return _call(_q_from_v, checks, mdp, arguments.state_values(checks, mdp, "v", v))
 
 
@@ -47,9 +48,9 @@ def v_from_q(mdp: MDP, q: Any, policy: Any = None) -> Float[Array, "S"]:
         >>> jt.v_from_q(mdp, [[10, 9]], [[0.5, 0.5]])
         array([9.5])
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     q = arguments.action_values(checks, mdp, "q", q)
-    policy = None if policy is None else arguments.policy_table(checks, mdp, "policy", policy)
+    policy = None if policy is None else policy_table(checks, mdp, "policy", policy)
     return _call(_v_from_q, checks, mdp, q, policy)
 
 
@@ -67,8 +68,8 @@ def bellman_expectation(mdp: MDP, v: Any, policy: Any) -> Float[Array, "S"]:
         >>> jt.bellman_expectation(mdp, [10], [1])
         array([9.])
     """
-    checks = arguments.checks_for(mdp)
-    v, policy = arguments.state_values(checks, mdp, "v", v), arguments.policy_table(checks, mdp, "policy", policy)
+    checks = checks_for(mdp)
+    v, policy = arguments.state_values(checks, mdp, "v", v), policy_table(checks, mdp, "policy", policy)
     return _call(_back_up, checks, mdp, v, policy)
 
 
@@ -81,7 +82,7 @@ def bellman_optimality(mdp: MDP, v: Any) -> Float[Array, "S"]:
         >>> jt.bellman_optimality(mdp, [0])
         array([1.])
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     return _call(_back_up, checks, mdp, arguments.state_values(checks, mdp, "v", v), None)
 
 
@@ -100,7 +101,7 @@ def greedy_policy(mdp: MDP, values: Any) -> Int[Array, "S"]:
         >>> jt.greedy_policy(mdp, [0])
         array([1], dtype=int32)
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     values = as_numbers("values", values)
     checked = arguments.action_values if values.ndim == 2 else arguments.state_values
     return _call(_greedy, checks, mdp, checked(checks, mdp, "values", values))
@@ -122,7 +123,7 @@ def optimal_actions(mdp: MDP, solution: Solution | None = None, *, tol: ArrayLik
         >>> jt.optimal_actions(mdp)
         array([[ True, False,  True]])
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     slack = checks.scalar("tol", tol)
     checks.require(slack >= 0, lambda: f"tol must be at least 0, but is {tol}.")
     solution = policy_iteration(mdp) if solution is None else solution

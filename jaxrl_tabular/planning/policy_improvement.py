@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from jaxrl_tabular._core.precision import call_in_float64, is_traced
+from jaxrl_tabular.mdp.arguments import checks_for, policy_table
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
 from jaxrl_tabular.planning.arguments import HistoryKind
@@ -14,6 +15,7 @@ from jaxrl_tabular.planning.engine import optimise
 from jaxrl_tabular.planning.entry import plan, planner
 from jaxrl_tabular.planning.problem import Problem
 from jaxrl_tabular.planning.solution import Solution
+from jaxrl_tabular.planning.stacks import solve_stack
 from jaxrl_tabular.planning.step_costs import StepCosts
 from jaxrl_tabular.planning.stopping import Finding, Stopping, conclude
 
@@ -30,7 +32,8 @@ def solve(
     accelerated, and only as exact as they need to be. `v` and `q` can be differentiated with respect to the model.
 
     Args:
-        mdp: The model. Its discount may be 1.
+        mdp: The model, whose discount may be 1. With several from `stack`, every field of the result has a first axis
+            for them, and all cores are used.
         tol: The largest error allowed in `v`. The default is 1e-6 of the largest value.
         max_iterations: Return after this many improvements of the policy, whether or not they have converged.
         initial: Values to start from, `[S]`, such as those of a similar model.
@@ -46,7 +49,9 @@ def solve(
         >>> best.v.round(3), bool(best.error_bound < 1e-4)
         (array([50.99, 49.01]), True)
     """
-    checks = arguments.checks_for(mdp)
+    if isinstance(mdp, MDP) and mdp.action_mask.ndim == 3:
+        return solve_stack(solve, mdp, tol=tol, max_iterations=max_iterations, initial=initial)
+    checks = checks_for(mdp)
     v = None if initial is None else arguments.state_values(checks, mdp, "initial", initial)
     stopping = arguments.stopping_for(checks, mdp, tol, max_iterations)
     if stopping.near_one and max_iterations is None and not is_traced(mdp, stopping, v):
@@ -89,11 +94,11 @@ def policy_iteration(
         >>> best.policy, int(best.iterations)
         (array([1, 0], dtype=int32), 2)
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     v = None if initial is None else arguments.state_values(checks, mdp, "initial", initial)
     policy = None
     if initial_policy is not None:
-        policy = arguments.policy_table(checks, mdp, "initial_policy", initial_policy)
+        policy = policy_table(checks, mdp, "initial_policy", initial_policy)
         if policy.ndim != 1:
             raise ValueError("initial_policy must be one action for each state, not probabilities.")
     stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history)

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from jaxrl_tabular._core.kernel import kernel, read, repeat, when, write
+from jaxrl_tabular.mdp.arguments import LONGEST_COUNT, checks_for
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.transitions import Incoming
 from jaxrl_tabular.planning import arguments
@@ -50,9 +51,9 @@ def prioritized_sweeping(
         >>> best.v, int(best.backups)
         (array([0.9, 1. , 0. ]), 2)
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     v = arguments.state_values(checks, mdp, "initial", initial)
-    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history, default_cap=arguments.LONGEST_COUNT)
+    stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history, default_cap=LONGEST_COUNT)
     return plan(_prioritized, checks, mdp, stopping, v)
 
 

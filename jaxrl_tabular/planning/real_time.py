@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxrl_tabular._core.kernel import kernel, repeat, write
 from jaxrl_tabular._core.random import Stream
+from jaxrl_tabular.mdp.arguments import checks_for, count, require_key
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.sampling import Sampler
 from jaxrl_tabular.planning import arguments
@@ -59,9 +60,10 @@ def rtdp(
         >>> best.covered, best.v[best.covered].round(3)
         (array([ True, False]), array([2.]))
     """
-    checks = arguments.checks_for(mdp)
+    require_key(key)
+    checks = checks_for(mdp)
     v = None if initial is None else arguments.state_values(checks, mdp, "initial", initial)
-    steps = None if max_trial_steps is None else arguments.count(checks, "max_trial_steps", max_trial_steps, 1)
+    steps = None if max_trial_steps is None else count(checks, "max_trial_steps", max_trial_steps, 1)
     stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history, default_cap=20 * arguments.DEFAULT_CAP)
     return plan(_rtdp, checks, mdp, stopping, key, v, steps)
 

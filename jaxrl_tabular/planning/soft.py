@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from jaxrl_tabular._core.batching import one_at_a_time
+from jaxrl_tabular.mdp.arguments import checks_for
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
 from jaxrl_tabular.planning.arguments import HistoryKind
@@ -51,7 +52,7 @@ def soft_value_iteration(
         >>> jt.soft_value_iteration(mdp, 1.0).probabilities.round(3)
         array([[0.731, 0.269]])
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     tau = checks.scalar("temperature", temperature)
     checks.require(
         (tau > 0) & (tau < jnp.inf),

@@ -7,6 +7,7 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
+from jaxrl_tabular.mdp.arguments import checks_for, count
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
 from jaxrl_tabular.planning.arguments import HistoryKind
@@ -46,7 +47,7 @@ def value_iteration(
         >>> jt.value_iteration(mdp, max_iterations=3, history="values").history.v.ravel()
         array([1.  , 1.5 , 1.75])
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     v = arguments.state_values(checks, mdp, "initial", initial)
     stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history)
     return plan(_value_iteration, checks, mdp, stopping, v)
@@ -80,9 +81,9 @@ def modified_policy_iteration(
         >>> jt.modified_policy_iteration(mdp, evaluation_sweeps=5).v.round(2)
         array([50.99, 49.01])
     """
-    checks = arguments.checks_for(mdp)
+    checks = checks_for(mdp)
     v = arguments.state_values(checks, mdp, "initial", initial)
-    sweeps = arguments.count(checks, "evaluation_sweeps", evaluation_sweeps, 0)
+    sweeps = count(checks, "evaluation_sweeps", evaluation_sweeps, 0)
     stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history)
     return plan(_modified, checks, mdp, stopping, v, sweeps)
 

@@ -12,9 +12,9 @@ from jaxtyping import Array, Float
 
 from jaxrl_tabular._core.precision import call_in_float64, is_traced
 from jaxrl_tabular._core.status import ConvergenceError
+from jaxrl_tabular.mdp.arguments import checks_for, policy_table
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.transitions import in_working_float
-from jaxrl_tabular.planning import arguments
 from jaxrl_tabular.planning.derivatives import discounted_sum, without_derivatives
 from jaxrl_tabular.planning.graph import end_components, ending, reachable
 from jaxrl_tabular.planning.linear import long_run_limit
@@ -65,8 +65,8 @@ def stationary_distribution(mdp: MDP, policy: Any) -> Float[Array, "S"]:
 
 
 def _call(function: Callable[..., Array], mdp: MDP, policy: Any) -> Array:
-    checks = arguments.checks_for(mdp)
-    policy = arguments.policy_table(checks, mdp, "policy", policy)
+    checks = checks_for(mdp)
+    policy = policy_table(checks, mdp, "policy", policy)
     shares = call_in_float64(function, mdp.unlabelled(), policy, checks.valid)
     if not is_traced(shares) and np.isnan(shares).any():
         raise ConvergenceError("The policy moves between some states too rarely for its visits to be computed.")

@@ -1,0 +1,103 @@
+"""Checks on what callers pass along with a model. Concrete input raises, and traced input clears `checks.valid`."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_tabular._core.precision import is_traced
+from jaxrl_tabular.mdp.checks import Checks, distributions, is_index
+from jaxrl_tabular.mdp.host_arrays import as_numbers, namespace
+from jaxrl_tabular.mdp.model import MDP
+
+LONGEST_COUNT = 2_000_000_000  # It fits in int32 even after rounding to float32.
+
+
+def require_key(key: Any) -> None:
+    """Require one JAX key, of either style."""
+    dtype = getattr(key, "dtype", None)
+    if dtype is None or not (jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or dtype == np.uint32):
+        raise TypeError(f"The first argument must be a JAX key, such as jax.random.key(0), not {type(key).__name__}.")
+    if key.ndim > (dtype == np.uint32):
+        raise ValueError(f"key must be one key, but has shape {key.shape}. For many runs, use `sweep` or `jax.vmap`.")
+
+
+def checks_for(mdp: Any) -> Checks:
+    """Start checking a call on `mdp`."""
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"mdp must be a model, such as `from_arrays` returns, not {type(mdp).__name__}.")
+    if mdp.action_mask.ndim != 2:
+        raise ValueError(
+            f"mdp is a stack of models, with shape {mdp.action_mask.shape[:-2]}. Use `jax.vmap` over it, or `sweep`."
+        )
+    checks = Checks(mdp.labels)  # type: ignore[arg-type]
+    checks.require(
+        as_numbers("mdp", mdp.is_valid()),
+        lambda: (
+            f"mdp is invalid: its discount is {mdp.discount}, which must lie in [0, 1]."
+            if mdp.valid
+            else "mdp is invalid: it was built under a transform from input that fails the checks. "
+            "Build it outside the transform to see which."
+        ),
+    )
+    return checks
+
+
+def count(checks: Checks, name: str, value: Any, least: int) -> Any:
+    """A whole number as int32, which may be written as 1e6. A greater one than `LONGEST_COUNT` becomes that."""
+    number = checks.scalar(name, value)
+    xp = namespace(number)
+    checks.require(
+        (number >= least) & (xp.floor(number) == number),
+        lambda: f"{name} must be a whole number of at least {least}, but is {value}.",
+    )
+    return xp.minimum(number, LONGEST_COUNT).astype(np.int32)
+
+
+def size(checks: Checks, name: str, value: Any, least: int) -> int:
+    """A whole number that sets a shape."""
+    if is_traced(value):
+        raise TypeError(
+            f"{name} sets the shape of the result, so it cannot be traced. "
+            "Mark it with `jt.static` in a sweep, or with `static_argnames` in `jax.jit`."
+        )
+    return int(count(checks, name, value, least))
+
+
+def policy_table(checks: Checks, mdp: MDP, name: str, value: Any) -> Any:
+    """Allowed actions `[S]` as int32, or probabilities `[S, A]`. What it says about terminal states is ignored."""
+    policy = as_numbers(name, value)
+    xp = namespace(policy, mdp.action_mask, mdp.terminal)
+    mask, terminal = xp.asarray(mdp.action_mask), xp.asarray(mdp.terminal)
+    actions = xp.arange(mdp.num_actions)
+    if policy.shape == (mdp.num_states,):
+        policy = xp.where(terminal, mask.argmax(1), policy)
+        known = is_index(policy, mdp.num_actions)
+        checks.require(
+            known,
+            lambda s: (
+                f"{name} must hold actions from 0 to {mdp.num_actions - 1}, but holds {policy[s]} in {checks.place(s)}."
+            ),
+        )
+        policy = xp.where(known, policy, 0).astype(np.int32)
+        used = policy[:, None] == actions[None]
+    elif policy.shape == mask.shape:
+        given = xp.where(terminal[:, None], mask.argmax(1)[:, None] == actions[None], policy)
+        policy, _, proper = distributions(given)
+        checks.require(
+            proper,
+            lambda s: f"{name} must hold probabilities that sum to 1, but holds {given[s]} in {checks.place(s)}.",
+        )
+        used = policy > 0
+    else:
+        raise ValueError(
+            f"{name} must be actions of shape ({mdp.num_states},) or probabilities of shape {mask.shape}, "
+            f"but has shape {policy.shape}."
+        )
+    checks.require(
+        mask | ~used,
+        lambda s, a: (
+            f"{name} takes an unavailable action: {checks.place(s, a)}. See `mdp.action_mask` for those allowed."
+        ),
+    )
+    return policy

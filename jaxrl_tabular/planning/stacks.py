@@ -1,0 +1,53 @@
+"""A plain call on a stack of models. Unlike `jax.vmap`, it can work in float64, use every core and raise."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_tabular._core import batching
+from jaxrl_tabular._core.precision import call_in_float64, is_traced
+from jaxrl_tabular._core.status import Status
+from jaxrl_tabular.mdp.host_arrays import as_numbers
+from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.planning.solution import Solution
+
+# Shares of such a length start at addresses that JAX can use without a copy.
+_ALIGNED_LENGTH = 64
+
+
+def solve_stack(solve: Callable[..., Solution], models: MDP, **options: Any) -> Solution:
+    """`solve` on each model, with the same `options`."""
+    given = {name: as_numbers(name, value) for name, value in options.items() if value is not None}
+    if is_traced(models, given):
+        return call_in_float64(functools.partial(_solve_each, solve), models.unlabelled(), given)
+    count, cores = len(models.action_mask), batching.core_count() if batching.on_cpu() else 1
+    length = min(count, -(-count // (cores * _ALIGNED_LENGTH)) * _ALIGNED_LENGTH)
+    tables = jax.tree.map(np.asarray, models.unlabelled()) if cores > 1 else models.unlabelled()
+
+    def solve_share(first: int) -> Solution:
+        # The last share overlaps the one before, so that all have one shape.
+        start = min(first, count - length)
+        share = jax.tree.map(lambda table: table[start : start + length], tables)
+        with batching.cores_managed():
+            solution = call_in_float64(functools.partial(_solve_each, solve), share, given)
+        return jax.tree.map(lambda field: field[first - start :], solution)
+
+    with ThreadPoolExecutor(cores) as pool:
+        shares = list(pool.map(solve_share, range(0, count, length)))
+    solution = jax.tree.map(lambda *parts: np.concatenate(parts), *shares)
+    failed = solution.status == Status.INVALID_INPUT if "max_iterations" in given else ~solution.converged
+    for index in np.flatnonzero(failed)[:1]:
+        try:
+            solve(jax.tree.map(lambda table, index=index: table[index], models), **options)
+        except (ValueError, RuntimeError) as error:
+            raise type(error)(f"Model {index} of the stack: {error}") from None
+    return solution
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _solve_each(solve: Callable[..., Solution], models: MDP, options: dict[str, Any]) -> Solution:
+    return jax.vmap(lambda mdp: solve(mdp, **options))(models)
