@@ -62,6 +62,8 @@ def call_in_float64(function: Callable[..., T], *args: Any) -> T:
     With concrete arguments it runs now, in float64, even while a caller is tracing, and returns NumPy arrays, which
     `jnp` accepts without a warning whatever its precision. `function` must not close over tracers.
     """
+    # JAX remembers what it made of a NumPy array by identity, whatever the precision was then. A view is new to it.
+    args = jax.tree.map(lambda leaf: leaf.view() if type(leaf) is np.ndarray else leaf, args)
     if is_traced(args):
         request_float64()
         return function(*args)
