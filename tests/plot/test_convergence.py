@@ -21,6 +21,13 @@ def test_the_bound_is_drawn_against_either_effort(solution):
     assert (ax.get_yscale(), legend_of(ax)) == ("log", ["_vi"])
 
 
+def test_a_history_that_skips_iterations_is_drawn_against_backups(solution):
+    sparse = solution.replace(iterations=10 * solution.iterations)
+    assert jt.plot.convergence({"dense": solution, "sparse": sparse}).get_xlabel() == "backups"
+    with pytest.raises(ValueError, match="x='backups'"):
+        jt.plot.convergence(sparse, x="iterations")
+
+
 def test_the_true_error_lies_under_its_bound(solution):
     exact = np.linalg.solve(np.eye(2) - 0.99 * np.array([[0.75, 0.25], [0.25, 0.75]]), [1, 0])
     error, bound = (line.get_ydata() for line in jt.plot.convergence(solution, exact=exact).lines)
