@@ -44,11 +44,15 @@ class Cluster:
         self._running: set[Any] = set()
         self._loaded = self._closed = False
         self._lock = threading.Lock()
-        hardware, version = client.submit(_describe_worker, pure=False).result()
-        if version != jax.__version__:
-            raise RuntimeError(f"A worker has JAX {version}, and this process {jax.__version__}. Install the same one.")
+        client.wait_for_workers(1)
+        machines, versions = zip(*client.run(_describe_worker).values(), strict=True)
+        if others := set(versions) - {jax.__version__}:
+            raise RuntimeError(f"A worker has JAX {others.pop()}, and this process {jax.__version__}. Use one version.")
+        if len(platforms := {machine.platform for machine in machines}) > 1:
+            raise RuntimeError(f"The workers run JAX on {sorted(platforms)}. A sweep needs them all on one platform.")
+        devices, memory = sum(machine.devices for machine in machines), min(machine.memory for machine in machines)
+        self.hardware = Hardware(platforms.pop(), devices, memory)
         self._threads, self._counted = sum(client.nthreads().values()), time.monotonic()
-        self.hardware = hardware._replace(devices=hardware.devices * max(1, len(client.nthreads())))
 
     def load(self, jobs: Mapping[int, tuple[Job, Kernel]]) -> None:
         """Send the work to each worker once, and to any that joins or restarts later."""

@@ -92,7 +92,6 @@ def trace_groups(
 def _trace(fn: Callable[..., Any], group: Group, seeded: bool) -> Trace:
     outputs: list[Output] = []
 
-    # JAX remembers a trace by the function's identity, so this one is made afresh each time.
     def one_run(key_bits: jax.Array, *columns: jax.Array) -> list[jax.Array]:
         traced = iter(columns)
         key = [jax.random.wrap_key_data(key_bits, impl=KEY_IMPL)] if seeded else []
@@ -106,7 +105,7 @@ def _trace(fn: Callable[..., Any], group: Group, seeded: bool) -> Trace:
     _check_integers(group)
     inputs = [jax.ShapeDtypeStruct((2,), np.uint32), *(column.abstract for column in group.columns)]
     try:
-        jaxpr, consts = fingerprint.open_jaxpr(jax.make_jaxpr(one_run)(*inputs))
+        jaxpr, consts = _make_jaxpr(one_run, inputs)
     except Exception as error:
         error.add_note(f"This came from tracing the swept function for {group.example or 'its one setting'}.")
         if isinstance(error, _NEEDS_CONCRETE) or "trace" in str(error).lower():
@@ -121,6 +120,28 @@ def _trace(fn: Callable[..., Any], group: Group, seeded: bool) -> Trace:
     if precision.is_traced(consts):
         raise TypeError("sweep cannot run inside jit, vmap or grad. Put the transform inside the swept function.")
     return Trace(jaxpr, consts, outputs)
+
+
+def _make_jaxpr(function: Callable[..., list[jax.Array]], inputs: Sequence[Any]) -> tuple[core.Jaxpr, list[Any]]:
+    """Trace `function` afresh, and let JAX finish the trace even if the function raises.
+
+    JAX never frees a trace that an exception cuts short, and reuses the float32 copy of a NumPy array for as long as
+    any trace holds it. A later trace, in 64 bits or after the array was changed, would get that copy.
+    """
+    raised: list[BaseException] = []
+
+    def finishing(*args: jax.Array) -> list[jax.Array]:
+        try:
+            return function(*args)
+        except BaseException as error:
+            raised.append(error)
+            return []
+
+    closed = jax.make_jaxpr(finishing)(*inputs)
+    if raised:
+        del closed, finishing
+        raise raised.pop()
+    return fingerprint.open_jaxpr(closed)
 
 
 def _statuses(made: Sequence[Struct]) -> list[Any]:

@@ -67,6 +67,7 @@ def test_a_callback_is_refused_before_any_work(client):
 
 
 def test_a_killed_worker_loses_nothing(client, monkeypatch):
+    client.wait_for_workers(2)
     [victim, _], run, killed = client.run(os.getpid).values(), cluster.Cluster.run, threading.Event()
 
     def kill_part_way(self, lane, job, start, stop):

@@ -1,3 +1,4 @@
+import contextlib
 import signal
 import threading
 
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_tabular as jt
+from jaxrl_tabular._core import precision
 from jaxrl_tabular.sweeps import driver, groups, kernel, schedule
 from jaxrl_tabular.sweeps.tiling import Cost, Hardware, Tiling, choose_tiling
 from tests.helpers import compilations
@@ -170,6 +172,23 @@ def test_the_callers_precision_holds_in_every_thread():
         results = jt.sweep(lambda x: x + 1e-12, {"x": [0.1, 0.2]})
     assert results["result"].values.tolist() == [0.1 + 1e-12, 0.2 + 1e-12]
     assert jt.sweep(lambda x: x + 1e-12, {"x": [0.1, 0.2]})["result"].dtype == np.float32
+
+
+def test_a_trace_that_was_given_up_leaves_no_rounded_copy_behind():
+    table = np.array([0.1, 0.2])
+
+    def fn(x, fails=False):
+        product = x * jnp.asarray(table)
+        if fails:
+            raise KeyError
+        precision.request_float64()
+        return product
+
+    with contextlib.suppress(KeyError):
+        jt.sweep(fn, {"x": [1.0], "fails": [True]})
+    assert jt.sweep(fn, {"x": [1.0]})["result"].values.tolist() == [[0.1, 0.2]]
+    table[0] = 0.3
+    assert jt.sweep(fn, {"x": [1.0]})["result"].values.tolist() == [[0.3, 0.2]]
 
 
 def test_a_sweep_inside_a_transform_is_refused():

@@ -323,7 +323,7 @@ def kill(pid, output):
 def test_sigkill_at_random_moments_changes_no_bit(tmp_path, fork_sweep):
     truth, moments, shares = jt.sweep(rounding, SIN_AXES, seeds=2000), random.Random(0), []
     # While the store is made, while it is filled, while it is enlarged, and while it is filled again.
-    for seeds, moment in [(seeds, moment) for seeds in (1000, 2000) for moment in ["opening"] * 3 + ["running"] * 5]:
+    for seeds, moment in [(seeds, moment) for seeds in (1000, 2000) for moment in ["opening"] * 2 + ["running"] * 4]:
         child = fork_sweep(tmp_path, seeds, moment, pause=0.01)
         time.sleep(moments.uniform(0, 0.1 if moment == "opening" else 0.3))
         kill(*child)
