@@ -150,6 +150,7 @@ def _alike(values: list[Any]) -> Iterator[tuple[Any, np.ndarray, list[list[Any]]
     There may be thousands of small models, each solved in microseconds. So they are flattened in one call and compared
     place by place, which keeps Python from looping over them unless they differ.
     """
+    whole: Any
     flat, whole = jax.tree_util.tree_flatten(values)
     treedefs = whole.children()
     starts = np.cumsum([0, *(treedef.num_leaves for treedef in treedefs)])
