@@ -109,7 +109,9 @@ def in_place() -> None:
         mdp = _model(problem, 0.99)
         timings = race({"in place": lambda mdp=mdp: jt.in_place_value_iteration(mdp, tol=TOL).v}, rounds=2)
         if MDPSOLVER:
-            timings["mdpsolver"] = _once(rivals.mdpsolver_once(problem, 0.99, TOL, algorithm="vi", update="gs"))
+            timings["mdpsolver"] = _once(
+                rivals.mdpsolver_once(problem, 0.99, TOL, algorithm="vi", update="gs", parallel=False)
+            )
         rows.append(_row(f"{name}, γ 0.99", timings, jt.solve(mdp, tol=TOL / 1000).v))
     print_table("In-place value iteration against mdpsolver's Gauss-Seidel", rows)
 

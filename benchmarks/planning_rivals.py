@@ -29,7 +29,7 @@ def quantecon_dense(P: np.ndarray, R: np.ndarray, discount: float, tol: float, m
     )
 
 
-def mdpsolver_once(model: Outcomes, discount: float, tol: float, **method: str) -> Callable[[], np.ndarray]:
+def mdpsolver_once(model: Outcomes, discount: float, tol: float, **method: object) -> Callable[[], np.ndarray]:
     """Good for one call, because a second would start from the first one's answer."""
     import mdpsolver
 

@@ -63,10 +63,10 @@ def _propagate(mdp: MDP, policy: Policy, direct: Values, trusted: Bool[Array, ""
     problem = Problem.of(mdp)
     chain = problem.following(policy)
     # Where a policy stays for ever at no reward, the episode is as good as over.
-    counts = trusted & ~FreeCycles.of(lax.stop_gradient(chain)).inner[:, 0]
-    moves = chain.transitions.scaled(jnp.where(counts, problem.discount, 0))
+    counts = ~FreeCycles.of(lax.stop_gradient(chain)).inner[:, 0]
+    moves = chain.transitions.scaled(jnp.where(counts & trusted, problem.discount, 0))
     blot = jnp.where(trusted, 1, jnp.nan).astype(problem.reward.dtype)
-    change = discounted_sum(moves, jnp.where(counts, direct[0], 0) * blot) * blot
+    change = discounted_sum(moves, jnp.where(counts, direct[0], 0)) * blot
     return change, jnp.where(problem.allowed, direct[1] + problem.discount * problem.expect(change), 0) * blot
 
 

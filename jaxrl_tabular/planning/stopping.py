@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxrl_tabular._core.precision import working_float
 from jaxrl_tabular._core.status import Status
 from jaxrl_tabular._core.struct import Struct, field
-from jaxrl_tabular.planning.loops import while_loop
+from jaxrl_tabular.planning.loops import largest, while_loop
 from jaxrl_tabular.planning.problem import Change, Problem
 from jaxrl_tabular.planning.solution import History, Solution
 
@@ -64,7 +64,7 @@ class Estimate(Struct):
         return Estimate(v, zero, zero + jnp.inf, zero, zero, jnp.int32(0), zero, jnp.bool_(False))
 
     def advanced(self, problem: Problem, v: Array, change: Change, backups: Any, iterations: Any = 1) -> "Estimate":
-        """The next estimate, which has finished if its change is lost in rounding."""
+        """The next estimate. It has finished if its change is lost in rounding, unless the values are yet to shrink."""
         return Estimate(
             v=v,
             shift=change.shift,
@@ -74,7 +74,7 @@ class Estimate(Struct):
             scale=jnp.maximum(change.scale, 1e-4 * problem.cancelled),
             iterations=self.iterations + jnp.asarray(iterations, jnp.int32),
             backups=self.backups + jnp.asarray(backups, self.backups.dtype),
-            finished=~(change.residual > change.grain),
+            finished=~(change.residual > change.grain) & ~(jnp.abs(change.shift) > 2 * change.scale),
         )
 
 
@@ -130,6 +130,8 @@ def iterate(
     is that close to its floor, `horizon` steps without a better one mean that none is coming.
     """
 
+    least_scale = 1e-6 * largest(first.v)
+
     def unfinished(state: Any) -> Array:
         _, estimate, checks, _, best_check, _ = state
         stalled = (checks - best_check > horizon + 10) & (estimate.bound <= 4 * horizon * estimate.floor)
@@ -139,6 +141,9 @@ def iterate(
     def advance(state: Any) -> Any:
         carry, estimate, checks, best, best_check, history = state
         carry, estimate = step(carry, estimate)
+        # Values that tend to 0 never come within a fraction of themselves, but they do of where they began.
+        vanishing = (estimate.scale <= 2 * estimate.bound) & (estimate.bound < jnp.inf)
+        estimate = estimate.replace(scale=jnp.maximum(estimate.scale, jnp.where(vanishing, least_scale, 0)))
         if history is not None:
             entry = History(estimate.bound, estimate.backups, estimate.v if stopping.records_values else None)
             history = jax.tree.map(lambda table, value: table.at[checks].set(value, mode="drop"), history, entry)

@@ -65,14 +65,12 @@ def run_textbook(
         finding, horizon = yardstick.optimum.finding, jnp.minimum(horizon, yardstick.optimum.horizon)
         hopeless = yardstick.needed & ~jnp.isfinite(yardstick.optimum.estimate.bound) & ~stopping.capped
         limits = stopping.replace(max_iterations=jnp.where(hopeless, 1, stopping.max_iterations))
-    # Values that tend to 0 never come within a fraction of themselves, but they do of where they began.
-    least_scale = epsilon() * largest(v)
 
     def measured_step(carry: Any, estimate: Estimate) -> tuple[Any, Estimate]:
         carry, estimate = step(carry, estimate)
         if yardstick is not None:
             estimate = yardstick.measure(problem, estimate, counted(carry))
-        return carry, estimate.replace(scale=jnp.maximum(estimate.scale, least_scale))
+        return carry, estimate
 
     carry, estimate, history = iterate(measured_step, carry, Estimate.at(v), limits, horizon)
     q = problem.back_up(estimate.v + estimate.shift)[0]

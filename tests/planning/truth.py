@@ -1,8 +1,10 @@
 """Random small models, and their values in exact rational arithmetic."""
 
+import functools
 from fractions import Fraction
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 import jaxrl_tabular as jt
@@ -93,3 +95,39 @@ def optimal_values(case):
         if not better.any():
             return v.astype(float), q.astype(float)
         policy = np.where(better, q.argmax(1), policy)
+
+
+def tiny(rows, discount):
+    """A model of the usual shape, so that it shares compilations, from rows[state][action] = [(p, next, reward), ...].
+
+    A next state of None ends the episode. Spare states copy state 0.
+    """
+    table, mask = np.zeros((STATES, ACTIONS, WIDTH, 4)), np.zeros((STATES, ACTIONS), bool)
+    for s in range(STATES):
+        for a, outcomes in enumerate(rows[s if s < len(rows) else 0]):
+            mask[s, a] = True
+            table[s, a, : len(outcomes)] = [(p, to or 0, reward, to is None) for p, to, reward in outcomes]
+    prob, next_state, reward, ends = np.moveaxis(table, -1, 0)
+    return jt.from_outcomes(next_state, prob, reward, terminated=ends, action_mask=mask, discount=discount, start=0)
+
+
+def rtdp(mdp, **options):
+    return jt.rtdp(jax.random.key(0), mdp, **options)
+
+
+PLANNERS = [
+    jt.solve,
+    jt.policy_iteration,
+    jt.value_iteration,
+    jt.modified_policy_iteration,
+    jt.in_place_value_iteration,
+    jt.prioritized_sweeping,
+    rtdp,
+]
+
+
+@functools.cache
+def in_float32(planner):
+    """With the discount traced, one compilation serves all discounts."""
+    compiled = jax.jit(planner)
+    return lambda *args: jax.tree.map(np.asarray, compiled(*args))
