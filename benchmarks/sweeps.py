@@ -84,7 +84,12 @@ def _stored(trial, runs: int) -> float:
 def storing() -> None:
     """With and without a new store, in turn."""
     rows = []
-    for runs, steps, curves in ((1_000_000, 200, False), (100_000, 2000, True), (500_000, 200, True)):
+    for runs, steps, curves in (
+        (1_000_000, 200, False),
+        (100_000, 2000, True),
+        (100_000, 8000, True),
+        (500_000, 200, True),
+    ):
         trial = cliff_study(steps, curves)
         _stored(trial, 10_240)
         times = [(clock(functools.partial(sweep, trial, runs))[0], _stored(trial, runs)) for _ in range(3)]

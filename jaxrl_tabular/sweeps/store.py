@@ -30,7 +30,7 @@ filelock = require("filelock", "store")
 
 _STUDY, _PROGRESS = "jaxrl_tabular", "_progress"
 # The next save waits this many times as long as the last one spent on work that will have to be done again.
-_PATIENCE, _LEAST_WAIT_SECONDS = 50, 0.05
+_PATIENCE, _LEAST_WAIT_SECONDS = 50, 0.2
 
 Write = Callable[[], float]
 """Writes a snapshot, and returns the seconds that went into work which will be done again."""

@@ -48,11 +48,16 @@ def test_tiles_that_span_settings_and_seeds_put_each_run_in_its_place():
 
 def test_four_devices_are_all_used_and_change_no_bit_and_no_fingerprint(tmp_path):
     code = """
-import sys, jaxrl_tabular as jt
+import sys, threading, jaxrl_tabular as jt
 from jaxrl_tabular.sweeps import job
 from tests.sweeps.studies import SIN_AXES, digest_of_learning, rounding
-used, run = set(), job.Runner.run
-job.Runner.run = lambda self, *tiles: used.update(self._data[0].devices()) or run(self, *tiles)
+used, all_began, run = set(), threading.Event(), job.Runner.run
+def noting(self, *tiles):  # The work is so short that one device could finish it before the next had begun.
+    used.update(self._data[0].devices())
+    if len(used) == 4 or not all_began.wait(30):
+        all_began.set()
+    return run(self, *tiles)
+job.Runner.run = noting
 jt.sweep(rounding, SIN_AXES, seeds=1000, store=sys.argv[1])
 print(len(used), digest_of_learning())
 """
