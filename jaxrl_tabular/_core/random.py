@@ -1,7 +1,7 @@
 """Random streams that are cheap enough to draw from at every step.
 
-The generator is xoshiro128++ (Blackman and Vigna, "Scrambled linear pseudorandom number generators", 2021), seeded
-from a JAX key. A `Stream` holds any number of independent generators and advances them all in one vector operation.
+The generator is xoroshiro64** (Blackman and Vigna, "Scrambled linear pseudorandom number generators", 2021), seeded
+from a JAX key. Its period is 2⁶⁴ − 1, and its two words of state are the fewest that a loop can carry.
 """
 
 from typing import Any, NamedTuple
@@ -14,27 +14,36 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 
 class Stream(NamedTuple):
-    """The four state words of one generator, or of an array of them."""
+    """The state of one generator.
 
-    a: UInt32[Array, "*lanes"]
-    b: UInt32[Array, "*lanes"]
-    c: UInt32[Array, "*lanes"]
-    d: UInt32[Array, "*lanes"]
+    Example:
+        >>> import jax, jaxrl_tabular as jt
+        >>> stream, bits = jt.Stream.seeded(jax.random.key(0)).draw()
+        >>> bits.dtype
+        dtype('uint32')
+    """
+
+    a: UInt32[Array, ""]
+    b: UInt32[Array, ""]
 
     @staticmethod
-    def seeded(key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> "Stream":
-        """Independent generators, one for each element of `shape`."""
-        return Stream(*jax.random.bits(key, (4, *shape), jnp.uint32))
+    def several(key: PRNGKeyArray, count: int) -> list["Stream"]:
+        """Independent streams from one key."""
+        words = jax.random.bits(key, (2 * count,), jnp.uint32)
+        return [Stream(words[2 * i], words[2 * i + 1]) for i in range(count)]
 
-    def draw(self) -> tuple["Stream", UInt32[Array, "*lanes"]]:
-        """Return the advanced stream, and 32 random bits from each generator."""
-        a, b, c, d = self
-        bits = _rotate(a + d, 7) + a
-        c, d = c ^ a, d ^ b
-        return Stream(a ^ d, b ^ c, c ^ (b << 9), _rotate(d, 11)), bits
+    @staticmethod
+    def seeded(key: PRNGKeyArray) -> "Stream":
+        """A stream from a key."""
+        return Stream.several(key, 1)[0]
+
+    def draw(self) -> tuple["Stream", UInt32[Array, ""]]:
+        """Return the advanced stream, and 32 random bits."""
+        a, b = self.a, self.a ^ self.b
+        return Stream(_rotate(a, 26) ^ b ^ (b << 9), _rotate(b, 13)), _rotate(a * np.uint32(0x9E3779BB), 5) * 5
 
 
-def _rotate(word: UInt32[Array, "*lanes"], by: int) -> UInt32[Array, "*lanes"]:
+def _rotate(word: UInt32[Array, ""], by: int) -> UInt32[Array, ""]:
     return word << by | word >> (32 - by)
 
 

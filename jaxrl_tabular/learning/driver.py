@@ -12,7 +12,7 @@ from jaxrl_tabular._core.kernel import kernel, repeat
 from jaxrl_tabular._core.random import Stream
 from jaxrl_tabular._core.status import Status
 from jaxrl_tabular._core.struct import Struct, field
-from jaxrl_tabular.learning.loop import LANES, Loop, Progress
+from jaxrl_tabular.learning.loop import Loop, Progress
 from jaxrl_tabular.learning.measuring import Snapshot
 from jaxrl_tabular.learning.policies import FixedPolicy, Policy
 from jaxrl_tabular.learning.protocol import Learner, Setup
@@ -80,12 +80,12 @@ def _set_up(job: Job, longest_episode: int) -> tuple[Loop, RunState]:
     learner, policy, discount = jax.tree.map(cast, (job.learner, job.policy, job.discount))
     policy = policy.ready() if isinstance(policy, FixedPolicy) else policy
     cap = jnp.minimum(job.episode_cap, job.longest_episode or MOST_STEPS)
-    stream_key, learner_key = jax.random.split(job.key)
+    *streams, own = Stream.several(job.key, 3)
     memory = learner.init(
-        Setup(job.action_mask, job.terminal, learner_key, job.dtype, longest_episode, job.most_outcomes)
+        Setup(job.action_mask, job.terminal, own, job.dtype, longest_episode, job.most_outcomes)
     )
     visits = jnp.zeros(job.action_mask.shape, jnp.int32) if job.counts_visits else None
-    progress = Progress.beginning(learner, memory, Stream.seeded(stream_key, (LANES,)), visits, job.dtype)
+    progress = Progress.beginning(learner, memory, streams, visits, job.dtype)
     state = RunState(progress, (jnp.zeros((), job.dtype),) * 3, jnp.int32(Status.OK), longest_episode)
     return Loop(job.world.ready(job.dtype), learner, policy, discount, cap), state
 

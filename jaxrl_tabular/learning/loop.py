@@ -15,17 +15,15 @@ from jaxrl_tabular.learning.schedules import Clock
 from jaxrl_tabular.learning.totals import Total
 from jaxrl_tabular.learning.worlds import Agent, Choice, World
 
-# Each step draws once from four separate generators, so what one party does with its bits never shifts another's.
-LANES = 4
-_TRANSITION, _REWARD_NOISE, _POLICY, _LEARNER = range(LANES)
-
 
 class Progress(NamedTuple):
     """Everything that changes during a run."""
 
     clock: Clock
     memory: Any
-    stream: Stream
+    # Separate streams, so that what the agent draws never shifts what the world draws.
+    world_stream: Stream
+    agent_stream: Stream
     state: Int[Array, ""]
     choice: Choice | None  # A′ of the last step, for a learner that looks ahead.
     episode_start: Int[Array, ""]
@@ -34,10 +32,10 @@ class Progress(NamedTuple):
     truncations: Int[Array, ""]
 
     @staticmethod
-    def beginning(learner: Learner, memory: Any, stream: Stream, visits: Array | None, dtype: Any) -> "Progress":
+    def beginning(learner: Learner, memory: Any, streams: list[Stream], visits: Array | None, dtype: Any) -> "Progress":
         zero, nothing = jnp.int32(0), Total.zero(dtype)
         choice = Choice(zero, jnp.ones((), dtype) if learner.needs_prob else None) if learner.looks_ahead else None
-        return Progress(Clock(zero, zero, visits), memory, stream, zero, choice, zero, nothing, nothing, zero)
+        return Progress(Clock(zero, zero, visits), memory, streams[0], streams[1], zero, choice, zero, nothing, nothing, zero)
 
     @property
     def total_reward(self) -> Total:
@@ -79,18 +77,20 @@ class Loop(NamedTuple):
         return Agent(self.policy, self.learner.values(memory), clock, self.learner.needs_prob)
 
     def _begin_episode(self, progress: Progress) -> Progress:
-        stream, bits = progress.stream.draw()
-        state, choice = self.world.start(progress.clock.step, bits[_TRANSITION]), None
-        if self.learner.looks_ahead:
-            choice = self.world.choose(self._agent(progress.memory, progress.clock), state, True, bits[_POLICY])
-        return progress._replace(stream=stream, state=state, choice=choice)
+        world_stream, state = self.world.start(progress.clock.step, progress.world_stream)
+        progress = progress._replace(world_stream=world_stream, state=state)
+        if not self.learner.looks_ahead:
+            return progress
+        agent_stream, bits = progress.agent_stream.draw()
+        choice = self.world.choose(self._agent(progress.memory, progress.clock), state, True, bits)
+        return progress._replace(agent_stream=agent_stream, choice=choice)
 
     def _take_step(self, progress: Progress) -> tuple[Bool[Array, ""], Bool[Array, ""], Progress]:
         clock, memory, state = progress.clock, progress.memory, progress.state
-        stream, bits = progress.stream.draw()
+        agent_stream, bits = progress.agent_stream.draw()
         age = clock.step - progress.episode_start
-        action, prob = progress.choice or self.world.choose(self._agent(memory, clock), state, age == 0, bits[_POLICY])
-        response = self.world.respond(clock.step, state, action, bits[_TRANSITION], bits[_REWARD_NOISE])
+        action, prob = progress.choice or self.world.choose(self._agent(memory, clock), state, age == 0, bits)
+        world_stream, response = self.world.respond(clock.step, state, action, progress.world_stream)
         if clock.visits is not None:
             clock = clock.replace(visits=write(clock.visits, state, action, value=clock.count(state, action) + 1))
         step = Step(
@@ -105,18 +105,18 @@ class Loop(NamedTuple):
             next_action=None,
             prob=prob,
             next_prob=None,
-            bits=bits[_LEARNER],
             policy=self.policy,
             clock=clock,
         )
         choice = None
         if self.learner.looks_ahead:
-            choice = self.world.look_ahead(self._agent(memory, step.next_clock), step.next_state, bits[_POLICY])
+            choice = self.world.look_ahead(self._agent(memory, step.next_clock), step.next_state, bits)
             step = step.replace(next_action=choice.action, next_prob=choice.prob)
         progress = progress._replace(
             clock=step.next_clock,
             memory=self.learner.update(memory, step),
-            stream=stream,
+            world_stream=world_stream,
+            agent_stream=agent_stream,
             state=step.next_state,
             choice=choice,
             episode_reward=progress.episode_reward.plus(step.reward),

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
 from jaxrl_tabular._core import categorical, random
-from jaxrl_tabular._core.kernel import read, when
+from jaxrl_tabular._core.kernel import read
 from jaxrl_tabular._core.struct import Struct
 from jaxrl_tabular.learning import rows
 from jaxrl_tabular.learning.schedules import Clock, Rate, checked
@@ -65,16 +65,9 @@ class EpsilonGreedy(Policy):
         return epsilon * exploring + (1 - epsilon) * exploiting
 
     def act(self, q: Values, state: State, clock: Clock, bits: UInt32[Array, ""]) -> Int[Array, ""]:
-        greedy, epsilon = q.greedy(state), clock.rate(self.epsilon, state)
-        explores = random.uniform(bits) < epsilon
-
-        def look_at_row(_: Array) -> Array:
-            row = q[state]
-            candidates = jnp.where(explores, rows.allowed(row), row == q.max(state))
-            # The bits lie in an interval, now that `explores` is known. Fibonacci hashing spreads any interval evenly.
-            return rows.any_of(candidates, bits * jnp.uint32(0x9E3779B9))
-
-        return when(explores | (greedy < 0), look_at_row, greedy)
+        explores = random.uniform(bits) < clock.rate(self.epsilon, state)
+        # Given `explores`, the bits are uniform on an interval, and Fibonacci hashing spreads any interval evenly.
+        return q.pick(state, bits * jnp.uint32(0x9E3779B9), among_all=explores)
 
     def expectation(self, q: Values, state: State, clock: Clock) -> Float[Array, ""]:
         row, epsilon = q[state], clock.rate(self.epsilon, state)

@@ -3,9 +3,10 @@
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tabular._core.kernel import read
+from jaxrl_tabular._core.random import Stream
 from jaxrl_tabular._core.struct import Struct, field
 from jaxrl_tabular.learning.policies import Policy
 from jaxrl_tabular.learning.schedules import Clock, Rate, Schedule
@@ -18,7 +19,7 @@ class Setup(Struct):
     Attributes:
         action_mask: True where an action is allowed, `[S, A]`.
         terminal: The states whose value is 0, `[S]`.
-        key: A random key of the learner's own.
+        stream: A random stream of the learner's own, to keep in its memory if it draws.
         dtype: The float type of rewards and values.
         longest_episode: No episode has more steps; 0 unless the learner sets `stores_episodes`.
         most_outcomes: No state and action have more distinct outcomes; 0 unless the learner sets `builds_model`.
@@ -26,7 +27,7 @@ class Setup(Struct):
 
     action_mask: Bool[Array, "S A"]
     terminal: Bool[Array, "S"]
-    key: PRNGKeyArray
+    stream: Stream
     dtype: Any = field(static=True)
     longest_episode: int = field(static=True)
     most_outcomes: int = field(static=True)
@@ -58,7 +59,6 @@ class Step(Struct):
         next_action: A′, drawn before the update, if the learner `looks_ahead`.
         prob: The probability with which A was drawn, if the learner `needs_prob`.
         next_prob: The same for A′.
-        bits: 32 random bits for the learner.
         policy: The policy that acts.
         clock: The steps and episodes before this step, and the visits including it.
     """
@@ -74,7 +74,6 @@ class Step(Struct):
     next_action: Any
     prob: Any
     next_prob: Any
-    bits: UInt32[Array, ""]
     policy: Any
     clock: Clock
 

@@ -4,12 +4,19 @@ import itertools
 from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
 from jaxrl_tabular._core import random
+from jaxrl_tabular._core.kernel import read
 
 _SHORT = 16
+FEW = 8
+# For each set of `FEW` flags, the places of those that are set, one in each hexadecimal digit.
+_PLACES = np.array(
+    [sum(p << 4 * i for i, p in enumerate(p for p in range(FEW) if flags >> p & 1)) for flags in range(2**FEW)], np.uint32
+)
 
 
 def _fold(combine: Callable[[Array, Array], Array], entries: list[Array]) -> Array:
@@ -29,14 +36,18 @@ def total(row: Shaped[Array, "A"]) -> Shaped[Array, ""]:
 
 def allowed(row: Float[Array, "A"]) -> Bool[Array, "A"]:
     """An action that is not allowed has the value -inf, so no step needs to look at the mask."""
-    return row != -jnp.inf
+    return row > -jnp.inf
 
 
-def only(flags: Bool[Array, "A"]) -> Int[Array, ""]:
-    """The place of the one flag that is set, or -1 if there are several."""
-    count = len(flags)
-    marks = total(jnp.where(flags, jnp.arange(count, 2 * count, dtype=jnp.int32), 0)) - count
-    return jnp.where((marks >= 0) & (marks < count), marks, -1)
+def as_bits(flags: Bool[Array, "A"]) -> UInt32[Array, ""]:
+    """Up to `FEW` flags as the bits of a number."""
+    return _fold(lax.bitwise_or, [flag.astype(jnp.uint32) << place for place, flag in enumerate(flags)])
+
+
+def any_bit(flags: UInt32[Array, ""], bits: UInt32[Array, ""]) -> Int[Array, ""]:
+    """`any_of` for flags that are held `as_bits`, by looking the answer up, with no branch to mispredict."""
+    rank = (bits >> 4) * lax.population_count(flags) >> 28
+    return (read(_PLACES, flags) >> 4 * rank & 7).astype(jnp.int32)
 
 
 def _count_up_to(weights: Shaped[Array, "A"], point_in: Callable[[Array], Array]) -> Int[Array, ""]:

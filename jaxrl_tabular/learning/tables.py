@@ -2,8 +2,9 @@
 
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, UInt32
 
 from jaxrl_tabular._core.kernel import read, write
 from jaxrl_tabular._core.struct import Struct
@@ -33,18 +34,20 @@ class Values(Struct):
         """The value of the best allowed action."""
         return rows.largest(self[state])
 
-    def greedy(self, state: Int[Array, ""]) -> Int[Array, ""]:
-        """The best action, or -1 if several tie."""
-        return _summary(self[state])[1]
+    def pick(self, state: Int[Array, ""], bits: UInt32[Array, ""], among_all: Any = False) -> Int[Array, ""]:
+        """One of the best actions, or with `among_all` one of the allowed ones, each as likely as the next."""
+        row = self[state]
+        candidates = row >= jnp.where(among_all, jnp.finfo(row.dtype).min, self.max(state))
+        return rows.any_bit(rows.as_bits(candidates), bits) if len(row) <= rows.FEW else rows.any_of(candidates, bits)
 
 
 class Table(Values):
     """A table of V `[S]` or Q `[S, A]`. Changing it gives a new table at the cost of one row; `Setup.table` makes one."""
 
     entries: Float[Array, "S"] | Float[Array, "S A"]
-    # Each row's maximum and best action are worked out when it changes. A step then need not wait for that.
+    # Each row's maximum and best actions are worked out when it changes. A step then need not wait for that.
     best_value: Float[Array, "S"] | None
-    best_action: Int[Array, "S"] | None
+    choices: UInt32[Array, "S"] | None  # With few actions: a byte of flags for the best, under one for the allowed.
     # For step sizes that shrink: the moves made so far, and what rounding has left out of them.
     moves: Int[Array, "..."] | None
     left_out: Float[Array, "..."] | None
@@ -52,15 +55,16 @@ class Table(Values):
     @staticmethod
     def of(entries: Float[Array, "..."], step_size: Rate | None = 1.0) -> "Table":
         """A table that starts at `entries` and can `move` by `step_size`."""
-        best_value = best_action = None
+        best_value = choices = None
         if entries.ndim == 2:
-            best_value = entries.max(1)
-            ties = jnp.sum(entries == best_value[:, None], 1)
-            best_action = jnp.where(ties == 1, entries.argmax(1), -1).astype(jnp.int32)
+            best_value = jax.vmap(rows.largest)(entries)
+            if entries.shape[1] <= rows.FEW:
+                flags = jax.vmap(rows.as_bits)
+                choices = flags(rows.allowed(entries)) << 8 | flags(entries >= best_value[:, None])
         counted = step_size is None or counts_visits(step_size)
         shrinks = step_size is None or isinstance(step_size, Schedule)
         moves = jnp.zeros(entries.shape, jnp.int32) if counted else None
-        return Table(entries, best_value, best_action, moves, jnp.zeros_like(entries) if shrinks else None)
+        return Table(entries, best_value, choices, moves, jnp.zeros_like(entries) if shrinks else None)
 
     def __getitem__(self, index: Index) -> Float[Array, "..."]:
         return read(self.entries, *as_tuple(index))
@@ -71,8 +75,10 @@ class Table(Values):
     def max(self, state: Int[Array, ""]) -> Float[Array, ""]:
         return super().max(state) if self.best_value is None else read(self.best_value, state)
 
-    def greedy(self, state: Int[Array, ""]) -> Int[Array, ""]:
-        return super().greedy(state) if self.best_action is None else read(self.best_action, state)
+    def pick(self, state: Int[Array, ""], bits: UInt32[Array, ""], among_all: Any = False) -> Int[Array, ""]:
+        if self.choices is None:
+            return super().pick(state, bits, among_all)
+        return rows.any_bit(read(self.choices, state) >> 8 * jnp.uint32(among_all) & 0xFF, bits)
 
     def set(self, index: Index, value: Float[Array, ""]) -> Self:
         """The table with one entry changed."""
@@ -80,14 +86,15 @@ class Table(Values):
         if len(index) != self.entries.ndim:
             raise IndexError(f"An entry of this table has {self.entries.ndim} indices, not {len(index)}.")
         changed = self.replace(entries=write(self.entries, *index, value=value))
-        if self.best_value is None or self.best_action is None:
+        if self.best_value is None:
             return changed
-        state, action = index
-        value, action = _summary(changed[state])
-        return changed.replace(
-            best_value=write(self.best_value, state, value=value),
-            best_action=write(self.best_action, state, value=action),
-        )
+        state, row = index[0], changed[index[0]]
+        best = rows.largest(row)
+        changed = changed.replace(best_value=write(self.best_value, state, value=best))
+        if self.choices is None:
+            return changed
+        choices = read(self.choices, state) & 0xFF00 | rows.as_bits(row >= best)
+        return changed.replace(choices=write(self.choices, state, value=choices))
 
     def add(self, index: Index, amount: Float[Array, ""]) -> Self:
         """The table with `amount` added to one entry."""
@@ -116,8 +123,3 @@ class Table(Values):
 def step_after(moves: Int[Array, "*shape"], step_size: Any, dtype: Any) -> Float[Array, "*shape"]:
     """The step size that ticks by visits, after so many moves."""
     return 1 / (moves + 1).astype(dtype) if step_size is None else step_size(moves)
-
-
-def _summary(row: Float[Array, "A"]) -> tuple[Float[Array, ""], Int[Array, ""]]:
-    best = rows.largest(row)
-    return best, rows.only(row == best)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxrl_tabular._core.kernel import read, when
+from jaxrl_tabular._core.random import Stream
 from jaxrl_tabular._core.struct import Struct, field
 from jaxrl_tabular.learning import rows
 from jaxrl_tabular.learning.policies import Policy
@@ -58,14 +59,14 @@ class World(Struct):
         """No reward is larger in magnitude."""
         raise NotImplementedError
 
-    def start(self, step: Int[Array, ""], bits: Bits) -> State:
+    def start(self, step: Int[Array, ""], stream: Stream) -> tuple[Stream, State]:
         raise NotImplementedError
 
     def choose(self, agent: Agent, state: State, first: Any, bits: Bits) -> Choice:
         """The action to take now; `first` says that the episode has just begun."""
         raise NotImplementedError
 
-    def respond(self, step: Int[Array, ""], state: State, action: Array, bits: Bits, noise_bits: Bits) -> Response:
+    def respond(self, step: Int[Array, ""], state: State, action: Array, stream: Stream) -> tuple[Stream, Response]:
         raise NotImplementedError
 
     def look_ahead(self, agent: Agent, next_state: State, bits: Bits) -> Choice:
@@ -89,8 +90,9 @@ class Simulation(World):
         noise = 0 if self.sampler.reward_std is None else 6 * self.sampler.reward_std.max()
         return jnp.abs(self.sampler.reward).max() + noise
 
-    def start(self, step: Int[Array, ""], bits: Bits) -> State:
-        return self.sampler.start(bits)
+    def start(self, step: Int[Array, ""], stream: Stream) -> tuple[Stream, State]:
+        stream, bits = stream.draw()
+        return stream, self.sampler.start(bits)
 
     def choose(self, agent: Agent, state: State, first: Any, bits: Bits) -> Choice:
         def explore(choice: Choice) -> Choice:
@@ -101,8 +103,13 @@ class Simulation(World):
         choice = self.look_ahead(agent, state, bits)
         return when(first, explore, choice) if self.exploring_starts else choice
 
-    def respond(self, step: Int[Array, ""], state: State, action: Array, bits: Bits, noise_bits: Bits) -> Response:
-        return Response(*self.sampler.step(state, action, bits, noise_bits), cut=False)
+    def respond(self, step: Int[Array, ""], state: State, action: Array, stream: Stream) -> tuple[Stream, Response]:
+        bits = noise_bits = None
+        if self.sampler.edges.shape[-1] > 1:
+            stream, bits = stream.draw()
+        if self.sampler.reward_std is not None:
+            stream, noise_bits = stream.draw()
+        return stream, Response(*self.sampler.step(state, action, bits, noise_bits), cut=False)
 
     def look_ahead(self, agent: Agent, next_state: State, bits: Bits) -> Choice:
         return agent.choice(next_state, agent.act(next_state, bits))
@@ -130,16 +137,17 @@ class Playback(World):
     def reward_size(self) -> Float[Array, ""]:
         return jnp.abs(self.reward).max()
 
-    def start(self, step: Int[Array, ""], bits: Bits) -> State:
-        return read(self.state, step)
+    def start(self, step: Int[Array, ""], stream: Stream) -> tuple[Stream, State]:
+        return stream, read(self.state, step)
 
     def choose(self, agent: Agent, state: State, first: Any, bits: Bits) -> Choice:
         action = read(self.action, agent.clock.step)
         logged = agent.needs_prob and self.prob is not None
         return Choice(action, read(self.prob, agent.clock.step)) if logged else agent.choice(state, action)
 
-    def respond(self, step: Int[Array, ""], state: State, action: Array, bits: Bits, noise_bits: Bits) -> Response:
-        return Response(*(read(column, step) for column in (self.next_state, self.reward, self.terminated, self.cut)))
+    def respond(self, step: Int[Array, ""], state: State, action: Array, stream: Stream) -> tuple[Stream, Response]:
+        columns = self.next_state, self.reward, self.terminated, self.cut
+        return stream, Response(*(read(column, step) for column in columns))
 
     def look_ahead(self, agent: Agent, next_state: State, bits: Bits) -> Choice:
         step = agent.clock.step - 1

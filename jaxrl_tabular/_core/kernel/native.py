@@ -26,6 +26,8 @@ from jaxrl_tabular._core.kernel.interpreter import Block, Interpreter, is_table
 
 # XLA may spread a larger operation over threads or hand it to a library, and a native function can do neither.
 _LARGEST_OPERAND = 1024
+# Newer versions count an operation as heavy from 256 KiB of operands, which several fused reads must stay below.
+_LIGHT_BYTES = 32 * 1024
 
 PLAIN_ARITHMETIC = frozenset(
     """abs add add_any and argmax argmin bitcast_convert_type broadcast_in_dim ceil clamp clz concatenate
@@ -40,7 +42,7 @@ PLAIN_ARITHMETIC = frozenset(
 def run(program: Any, *operands: Array) -> list[Array]:
     """Evaluate `program`, as one native function if all its operations allow that."""
     unfit: list[str] = []
-    return as_one_function(lambda *values: _InOrder(unfit).evaluate(program, values), operands, unfit)
+    return as_one_function(lambda *values: _InOrder(unfit, values).evaluate(program, values), operands, unfit)
 
 
 def as_one_function(function: Callable[..., list[Array]], operands: Sequence[Array], unfit: Sequence[str] = ()) -> Any:
@@ -69,9 +71,19 @@ def _after(earlier: Array | None, value: Array) -> Array:
     return value | lax.convert_element_type(zero, jnp.result_type(value))
 
 
+def _corner_after(earlier: Array | None, corner: Sequence[Array]) -> list[Array]:
+    # XLA clamps every index into range, and an unsigned one needs only one of the two comparisons.
+    first, *rest = (lax.convert_element_type(index, jnp.uint32) for index in corner)
+    return [_after(earlier, first), *rest]
+
+
 @functools.partial(jax.jit, static_argnames="sizes")
 def _read_after(earlier: Array | None, table: Array, corner: Sequence[Array], sizes: tuple[int, ...]) -> Array:
-    return lax.dynamic_slice(table, [_after(earlier, corner[0]), *corner[1:]], sizes, allow_negative_indices=False)
+    return lax.dynamic_slice(table, _corner_after(earlier, corner), sizes, allow_negative_indices=False)
+
+
+def _size_in_bytes(value: Array) -> int:
+    return value.size * value.dtype.itemsize
 
 
 def _is_number(value: Array) -> bool:
@@ -81,13 +93,15 @@ def _is_number(value: Array) -> bool:
 class _InOrder(Interpreter):
     """Evaluates one straight run of statements, and lists in `unfit` those that a native function cannot hold."""
 
-    def __init__(self, unfit: list[str]) -> None:
-        self.unfit = unfit
+    def __init__(self, unfit: list[str], constants: Sequence[Array]) -> None:
+        self.unfit, self.constants = unfit, constants
         self.latest: Array | None = None
 
     def read(self, table: Array, corner: Sequence[Array], sizes: tuple[int, ...]) -> Array:
         if not (is_table(table) and _is_number(table)):
             return super().read(table, corner, sizes)
+        if _size_in_bytes(table) < _LIGHT_BYTES and any(table is other for other in self.constants):
+            return super().read(table, _corner_after(None, corner), sizes)
         [window] = _mark([_read_after(self._latest_beside(table), table, corner, sizes)], inlineable="false")
         self._check_sizes("read", [window])
         self.latest = window
@@ -97,7 +111,7 @@ class _InOrder(Interpreter):
         if not (is_table(table) and _is_number(table)):
             return super().write(table, window, corner)
         self._check_sizes("write", [window])
-        self.latest = super().write(table, window, [_after(self._latest_beside(table), corner[0]), *corner[1:]])
+        self.latest = super().write(table, window, _corner_after(self._latest_beside(table), corner))
         return self.latest
 
     def loop(self, test: Block, turn: Block, state: list[Array]) -> list[Array]:
@@ -106,7 +120,7 @@ class _InOrder(Interpreter):
         if link is not None:
             state[link] = _after(self.latest, state[link])
         state = lax.while_loop(
-            lambda state: test(_InOrder(self.unfit), state)[0], lambda state: turn(_InOrder(self.unfit), state), state
+            lambda state: test(_InOrder(self.unfit, self.constants), state)[0], lambda state: turn(_InOrder(self.unfit, self.constants), state), state
         )
         if link is not None:
             self.latest = state[link]
@@ -124,7 +138,7 @@ class _InOrder(Interpreter):
 
     def _branch(self, programs: Sequence[Any], index: Array, *operands: Array) -> list[Array]:
         def branch(program: Any) -> Callable[[], list[Array]]:
-            return lambda: _InOrder(self.unfit).evaluate(program, operands)
+            return lambda: _InOrder(self.unfit, self.constants).evaluate(program, operands)
 
         outputs = lax.switch(_after(self.latest, index), [branch(program) for program in programs])
         self.latest = next(filter(_is_number, outputs), self.latest)

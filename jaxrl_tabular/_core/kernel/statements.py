@@ -26,8 +26,7 @@ def write(table: Array, *index: Any, value: Any) -> Array:
 
 
 def _corner(table: Array, index: tuple[Any, ...]) -> list[Any]:
-    # XLA clamps every index into range, and an unsigned one needs only one of the two comparisons.
-    return [lax.convert_element_type(i, np.uint32) for i in index] + [np.uint32(0)] * (table.ndim - len(index))
+    return [lax.convert_element_type(i, np.int32) for i in index] + [np.int32(0)] * (table.ndim - len(index))
 
 
 def when(condition: Bool[Array, ""], change: Callable[[T], T], state: T) -> T:

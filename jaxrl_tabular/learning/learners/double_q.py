@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from jaxrl_tabular._core.kernel import when
-from jaxrl_tabular.learning import rows
+from jaxrl_tabular._core.random import Stream
 from jaxrl_tabular.learning.protocol import Learner, Setup, Step
 from jaxrl_tabular.learning.schedules import Rate, checked
 from jaxrl_tabular.learning.tables import Table
@@ -14,6 +13,7 @@ from jaxrl_tabular.learning.tables import Table
 class Memory(NamedTuple):
     both: Table  # The two tables, their rows interleaved: row 2s + i is state s of table i.
     mean: Table
+    stream: Stream
 
 
 class DoubleQ(Learner):
@@ -21,19 +21,19 @@ class DoubleQ(Learner):
 
     def init(self, setup: Setup) -> Memory:
         mean = setup.table(self.initial)
-        return Memory(Table.of(jnp.repeat(mean.entries, 2, 0), self.step_size), mean)
+        return Memory(Table.of(jnp.repeat(mean.entries, 2, 0), self.step_size), mean, setup.stream)
 
     def values(self, memory: Memory) -> Table:
         return memory.mean
 
     def update(self, memory: Memory, step: Step) -> Memory:
-        both, coin = memory.both, (step.bits & 1).astype(jnp.int32)
+        stream, bits = memory.stream.draw()
+        both, coin = memory.both, (bits & 1).astype(jnp.int32)
         here, there = 2 * step.state + coin, 2 * step.next_state + coin
-        best = both.greedy(there)
-        best = when(best < 0, lambda _: rows.any_of(both[there] == both.max(there), step.bits), best)
-        target = step.reward + step.discount * both[there ^ 1, best]
+        target = step.reward + step.discount * both[there ^ 1, both.pick(there, bits)]
         both = both.move((here, step.action), target, self.step_size, step.clock)
-        return Memory(both, memory.mean.set(step.entry(), (both[here, step.action] + both[here ^ 1, step.action]) / 2))
+        mean = memory.mean.set(step.entry(), (both[here, step.action] + both[here ^ 1, step.action]) / 2)
+        return Memory(both, mean, stream)
 
     def extras(self, memory: Memory) -> dict[str, Any]:
         return {"q1": memory.both.entries[0::2], "q2": memory.both.entries[1::2]}

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tabular._core import random
 from jaxrl_tabular._core.kernel import read, repeat, write
@@ -57,9 +57,10 @@ class Model(NamedTuple):
             self.tried_count + (tries == 0),
         )
 
-    def imagine(self, step: Step, bits: UInt32[Array, "2"]) -> Step:
+    def imagine(self, step: Step, stream: random.Stream) -> tuple[random.Stream, Step]:
         """A pair that has been tried, each as likely as the next, and an outcome as often as it has been seen."""
-        state, action = read(self.tried, random.below(bits[0], self.tried_count))
+        stream, bits = stream.draw()
+        state, action = read(self.tried, random.below(bits, self.tried_count))
         slot = jnp.int32(0)
         if self.arrival.shape[-1] > 1:
             seen: Any = self.reward.moves
@@ -68,11 +69,12 @@ class Model(NamedTuple):
                 slot, left = carry
                 return slot + 1, left - read(seen, state, action, slot + 1)
 
-            sighting = random.below(bits[1], read(self.tries, state, action))
+            stream, bits = stream.draw()
+            sighting = random.below(bits, read(self.tries, state, action))
             slot, _ = lax.while_loop(lambda carry: carry[1] >= 0, pass_over, (slot - 1, sighting))
         arrival = read(self.arrival, state, action, slot)
         terminated = arrival & 1 == 1
-        return step.replace(
+        return stream, step.replace(
             state=state,
             action=action,
             reward=self.reward[state, action, slot],
@@ -92,7 +94,7 @@ class Dyna(OneStep):
     builds_model: ClassVar[Any] = True
 
     def init(self, setup: Setup) -> Memory:
-        return Memory(super().init(setup), Model.empty(setup), random.Stream.seeded(setup.key, (2,)))
+        return Memory(super().init(setup), Model.empty(setup), setup.stream)
 
     def values(self, memory: Memory) -> Table:
         return memory.table
@@ -102,8 +104,8 @@ class Dyna(OneStep):
         table, model = learn(memory.table, step), memory.model.observe(step)
 
         def plan(_: Array, carry: tuple[Table, random.Stream]) -> tuple[Table, random.Stream]:
-            stream, bits = carry[1].draw()
-            return learn(carry[0], model.imagine(step, bits)), stream
+            stream, imagined = model.imagine(step, carry[1])
+            return learn(carry[0], imagined), stream
 
         table, stream = repeat(self.planning_steps.astype(jnp.int32), plan, (table, memory.stream))
         return Memory(table, model, stream)
