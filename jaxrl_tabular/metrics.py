@@ -117,8 +117,9 @@ def rms_error(truth: Any = None, *, weights: Any = None) -> Metric:
 
     Example:
         >>> import jax, jaxrl_tabular as jt
-        >>> mdp, metrics = jt.from_arrays([[[1]]], [[1]], discount=0.5), {"error": jt.metrics.rms_error()}
-        >>> run = jt.train(jax.random.key(0), mdp, jt.td(1.0), [0], steps=2, records=2, metrics=metrics)
+        >>> key, mdp = jax.random.key(0), jt.from_arrays([[[1]]], [[1]], discount=0.5)
+        >>> metrics = {"error": jt.metrics.rms_error()}
+        >>> run = jt.train(key, mdp, jt.td(1.0), [0], steps=2, records=2, metrics=metrics)
         >>> run.curves["error"].tolist()
         [1.0, 0.5]
     """
@@ -130,8 +131,9 @@ def max_error(truth: Any = None, *, weights: Any = None) -> Metric:
 
     Example:
         >>> import jax, jaxrl_tabular as jt
-        >>> mdp, metrics = jt.from_arrays([[[1]]], [[1]], discount=0.5), {"error": jt.metrics.max_error([3])}
-        >>> jt.train(jax.random.key(0), mdp, jt.td(1.0), [0], steps=2, records=2, metrics=metrics).curves["error"].tolist()
+        >>> key, mdp = jax.random.key(0), jt.from_arrays([[[1]]], [[1]], discount=0.5)
+        >>> metrics = {"error": jt.metrics.max_error([3])}
+        >>> jt.train(key, mdp, jt.td(1.0), [0], steps=2, records=2, metrics=metrics).curves["error"].tolist()
         [2.0, 1.5]
     """
     return _value_error(truth, weights, worst=True)
@@ -144,8 +146,9 @@ def greedy_value() -> Metric:
 
     Example:
         >>> import jax, jaxrl_tabular as jt
-        >>> mdp, metrics = jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5), {"value": jt.metrics.greedy_value()}
-        >>> run = jt.train(jax.random.key(0), mdp, jt.q_learning(0.5), [[0.5, 0.5]], steps=100, metrics=metrics)
+        >>> key, mdp = jax.random.key(0), jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5)
+        >>> metrics = {"value": jt.metrics.greedy_value()}
+        >>> run = jt.train(key, mdp, jt.q_learning(0.5), [[0.5, 0.5]], steps=100, metrics=metrics)
         >>> round(float(run.curves["value"][-1]), 4)
         2.0
     """
@@ -157,8 +160,9 @@ def acting_value() -> Metric:
 
     Example:
         >>> import jax, jaxrl_tabular as jt
-        >>> mdp, metrics = jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5), {"value": jt.metrics.acting_value()}
-        >>> run = jt.train(jax.random.key(0), mdp, jt.q_learning(0.5), jt.epsilon_greedy(0.5), steps=100, metrics=metrics)
+        >>> key, mdp = jax.random.key(0), jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5)
+        >>> metrics = {"value": jt.metrics.acting_value()}
+        >>> run = jt.train(key, mdp, jt.q_learning(0.5), jt.epsilon_greedy(0.5), steps=100, metrics=metrics)
         >>> round(float(run.curves["value"][-1]), 4)
         1.5
     """
@@ -170,8 +174,9 @@ def regret(policy: Literal["acting", "greedy"] = "acting") -> Metric:
 
     Example:
         >>> import jax, jaxrl_tabular as jt
-        >>> mdp, metrics = jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5), {"regret": jt.metrics.regret()}
-        >>> run = jt.train(jax.random.key(0), mdp, jt.q_learning(0.5), jt.epsilon_greedy(0.5), steps=100, metrics=metrics)
+        >>> key, mdp = jax.random.key(0), jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5)
+        >>> metrics = {"regret": jt.metrics.regret()}
+        >>> run = jt.train(key, mdp, jt.q_learning(0.5), jt.epsilon_greedy(0.5), steps=100, metrics=metrics)
         >>> round(float(run.curves["regret"][-1]), 4)
         0.5
     """
@@ -185,8 +190,9 @@ def cumulative_regret() -> Metric:
 
     Example:
         >>> import jax, jaxrl_tabular as jt
-        >>> mdp, metrics = jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5), {"lost": jt.metrics.cumulative_regret()}
-        >>> run = jt.train(jax.random.key(0), mdp, jt.q_learning(0.5), [0], steps=100, metrics=metrics)
+        >>> key, mdp = jax.random.key(0), jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5)
+        >>> metrics = {"lost": jt.metrics.cumulative_regret()}
+        >>> run = jt.train(key, mdp, jt.q_learning(0.5), [0], steps=100, metrics=metrics)
         >>> round(float(run.curves["lost"][-1]), 2)
         100.0
     """
@@ -198,8 +204,9 @@ def visits() -> Metric:
 
     Example:
         >>> import jax, jaxrl_tabular as jt
-        >>> mdp, metrics = jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5), {"visits": jt.metrics.visits()}
-        >>> jt.train(jax.random.key(0), mdp, jt.q_learning(0.5), [0], steps=100, metrics=metrics).curves["visits"][-1].tolist()
+        >>> key, mdp = jax.random.key(0), jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0.5)
+        >>> metrics = {"visits": jt.metrics.visits()}
+        >>> jt.train(key, mdp, jt.q_learning(0.5), [0], steps=100, metrics=metrics).curves["visits"][-1].tolist()
         [[100, 0]]
     """
     return _Visits()

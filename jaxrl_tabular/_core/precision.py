@@ -56,14 +56,22 @@ def widened() -> Iterator[None]:
         yield
 
 
+def fresh_views(tree: T) -> T:
+    """The same data, in NumPy arrays that JAX has not seen.
+
+    JAX remembers by identity what it made of an array that a trace closed over, whatever the precision was then. A
+    model is used in both precisions, so every entry to compiled code goes through this.
+    """
+    return jax.tree.map(lambda leaf: leaf.view() if type(leaf) is np.ndarray else leaf, tree)
+
+
 def call_in_float64(function: Callable[..., T], *args: Any) -> T:
     """Call `function` in the best precision that is safe here.
 
     With concrete arguments it runs now, in float64, even while a caller is tracing, and returns NumPy arrays, which
     `jnp` accepts without a warning whatever its precision. `function` must not close over tracers.
     """
-    # JAX remembers what it made of a NumPy array by identity, whatever the precision was then. A view is new to it.
-    args = jax.tree.map(lambda leaf: leaf.view() if type(leaf) is np.ndarray else leaf, args)
+    args = fresh_views(args)
     if is_traced(args):
         request_float64()
         return function(*args)

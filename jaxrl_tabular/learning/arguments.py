@@ -2,47 +2,31 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxrl_tabular._core.precision import caller_float, is_traced
+from jaxrl_tabular._core.precision import caller_float, fresh_views
 from jaxrl_tabular.learning import driver, measuring
 from jaxrl_tabular.learning.policies import FixedPolicy, Policy
 from jaxrl_tabular.learning.protocol import Learner
-from jaxrl_tabular.learning.records import MOST_STEPS
 from jaxrl_tabular.learning.results import Run, RunState
 from jaxrl_tabular.learning.schedules import checked, counts_visits
+from jaxrl_tabular.mdp.arguments import policy_table, size
 from jaxrl_tabular.mdp.checks import Checks
 from jaxrl_tabular.mdp.host_arrays import as_numbers, namespace
 from jaxrl_tabular.mdp.model import MDP
-from jaxrl_tabular.mdp.policy_tables import as_probabilities
 
 _MOST_RECORDS = 10_000_000
 _LONGEST_STORED_EPISODE = 2**27
 
 
-def count(name: str, value: Any, checks: Checks, most: int = MOST_STEPS - 1) -> Any:
-    """A whole number from 1 to `most`, which may be written as 1e6."""
-    if type(value) is int and 1 <= value <= most:
-        return np.int32(value)
-    number = as_numbers(name, value)
-    if number.shape:
-        raise ValueError(f"{name} must be one number, but has shape {number.shape}. For several, use `sweep`.")
-    number = number * 1 if is_traced(number) else number.astype(np.float64)
-    checks.require(
-        (number >= 1) & (number <= most) & (namespace(number).floor(number) == number),
-        lambda: f"{name} must be a whole number from 1 to {most:,}, but is {value}.",
-    )
-    return number.astype(np.int32)
+class Space(NamedTuple):
+    """What a run needs to know of a model, or of a replay without one."""
 
-
-def shape_count(name: str, value: Any, most: int) -> int:
-    """A `count` that sets a shape."""
-    if is_traced(value):
-        raise TypeError(f"{name} sets a shape, so it cannot be traced. In a sweep, give it as jt.static([...]).")
-    return int(count(name, value, Checks(), most))
+    action_mask: Any
+    terminal: Any
+    discount: Any
 
 
 def storage_for(steps: int) -> int:
@@ -55,24 +39,17 @@ def storage_for(steps: int) -> int:
     return max(1024, 1 << (steps - 1).bit_length())
 
 
-def require_types(key: Any, learner: Any) -> None:
-    dtype = getattr(key, "dtype", None)
-    if dtype is None or not (jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or dtype == np.uint32):
-        raise TypeError(f"The first argument must be a JAX key, such as jax.random.key(0), not {type(key).__name__}.")
-    if key.ndim > (dtype == np.uint32):
-        raise ValueError(f"key must be one key, but has shape {key.shape}. For many runs, use `sweep` or `jax.vmap`.")
+def require_learner(learner: Any) -> None:
     if not isinstance(learner, Learner):
         raise TypeError(f"learner must be a Learner, such as jt.q_learning(0.1), not {type(learner).__name__}.")
 
 
 def run_checked(
     checks: Checks,
-    mdp: MDP | None,
+    space: MDP | Space,
     *,
     learner: Learner,
     policy: Any,
-    action_mask: Any,
-    terminal: Any,
     records: Any,
     metrics: Mapping[str, Any] | None,
     resume: RunState | None = None,
@@ -80,12 +57,14 @@ def run_checked(
     **rest: Any,
 ) -> Run:
     """Check what every kind of run is given, and run it. `rest` holds the other fields of `driver.Job`."""
+    action_mask, terminal = space.action_mask, space.terminal
 
     def as_policy(name: str, given: Any) -> Policy:
         if not isinstance(given, Policy):
             if callable(given):
                 raise TypeError(f"{name} must be a table or a Policy, such as jt.epsilon_greedy(0.1), not a function.")
-            return FixedPolicy(as_probabilities(given, action_mask, terminal, checks, name))
+            table = policy_table(checks, space, name, given)
+            return FixedPolicy(table if table.ndim == 2 else 1.0 * (table[:, None] == np.arange(action_mask.shape[1])))
         if given.is_given and not learner.learns_q:
             raise ValueError(
                 f"This learner estimates V, so there are no action values for {name} to act on. "
@@ -115,7 +94,8 @@ def run_checked(
         policy=policy,
         action_mask=action_mask,
         terminal=terminal,
-        records=shape_count("records", records, _MOST_RECORDS),
+        discount=space.discount,
+        records=size(checks, "records", records, 1, _MOST_RECORDS),
         valid=checks.valid,
         metrics={},
         resume=resume,
@@ -124,9 +104,10 @@ def run_checked(
         **rest,
     )
     if metrics:
+        mdp = space if isinstance(space, MDP) else None
         task = measuring.Task(mdp, learner.learns_q, evaluated, acting, exploring_starts, learner.average_reward)
         job = job.replace(metrics=measuring.prepared(metrics, task, lambda: driver.first_snapshot.eval_shape(job)))
-    return driver.run(job)
+    return driver.run(fresh_views(job))
 
 
 def _initial(learner: Learner, action_mask: Any, terminal: Any, checks: Checks) -> Any:

@@ -81,9 +81,7 @@ def _set_up(job: Job, longest_episode: int) -> tuple[Loop, RunState]:
     policy = policy.ready() if isinstance(policy, FixedPolicy) else policy
     cap = jnp.minimum(job.episode_cap, job.longest_episode or MOST_STEPS)
     *streams, own = Stream.several(job.key, 3)
-    memory = learner.init(
-        Setup(job.action_mask, job.terminal, own, job.dtype, longest_episode, job.most_outcomes)
-    )
+    memory = learner.init(Setup(job.action_mask, job.terminal, own, job.dtype, longest_episode, job.most_outcomes))
     visits = jnp.zeros(job.action_mask.shape, jnp.int32) if job.counts_visits else None
     progress = Progress.beginning(learner, memory, streams, visits, job.dtype)
     state = RunState(progress, (jnp.zeros((), job.dtype),) * 3, jnp.int32(Status.OK), longest_episode)
@@ -100,7 +98,7 @@ def _resumed(job: Job, saved: RunState, fresh: RunState) -> RunState:
 
     if job.counts_visits and saved.progress.clock.visits is None:
         raise ValueError(
-            "This call needs visit counts, which the run in `resume` did not keep. Give both the same metrics."
+            "This call needs visit counts, which the resumed run did not keep. Give that run the metrics too."
         )
     if layout(saved.progress) != layout(_outline(job, saved.longest_episode).progress):
         raise ValueError(

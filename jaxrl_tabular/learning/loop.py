@@ -35,7 +35,9 @@ class Progress(NamedTuple):
     def beginning(learner: Learner, memory: Any, streams: list[Stream], visits: Array | None, dtype: Any) -> "Progress":
         zero, nothing = jnp.int32(0), Total.zero(dtype)
         choice = Choice(zero, jnp.ones((), dtype) if learner.needs_prob else None) if learner.looks_ahead else None
-        return Progress(Clock(zero, zero, visits), memory, streams[0], streams[1], zero, choice, zero, nothing, nothing, zero)
+        return Progress(
+            Clock(zero, zero, visits), memory, streams[0], streams[1], zero, choice, zero, nothing, nothing, zero
+        )
 
     @property
     def total_reward(self) -> Total:

@@ -15,7 +15,8 @@ _SHORT = 16
 FEW = 8
 # For each set of `FEW` flags, the places of those that are set, one in each hexadecimal digit.
 _PLACES = np.array(
-    [sum(p << 4 * i for i, p in enumerate(p for p in range(FEW) if flags >> p & 1)) for flags in range(2**FEW)], np.uint32
+    [sum(p << 4 * i for i, p in enumerate(p for p in range(FEW) if flags >> p & 1)) for flags in range(2**FEW)],
+    np.uint32,
 )
 
 

@@ -42,7 +42,7 @@ class Values(Struct):
 
 
 class Table(Values):
-    """A table of V `[S]` or Q `[S, A]`. Changing it gives a new table at the cost of one row; `Setup.table` makes one."""
+    """A table of V `[S]` or Q `[S, A]`. A change gives a new table at the cost of one row. `Setup.table` makes one."""
 
     entries: Float[Array, "S"] | Float[Array, "S A"]
     # Each row's maximum and best actions are worked out when it changes. A step then need not wait for that.

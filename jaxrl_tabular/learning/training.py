@@ -12,7 +12,7 @@ from jaxrl_tabular.learning.protocol import Learner
 from jaxrl_tabular.learning.records import MOST_STEPS, Budget
 from jaxrl_tabular.learning.results import Run, RunState
 from jaxrl_tabular.learning.worlds import Simulation
-from jaxrl_tabular.mdp.checks import Checks
+from jaxrl_tabular.mdp.arguments import LONGEST_COUNT, checks_for, count, require_key
 from jaxrl_tabular.mdp.host_arrays import namespace
 from jaxrl_tabular.mdp.model import MDP
 
@@ -43,7 +43,7 @@ def train(
         mdp: The model.
         learner: Such as `q_learning(0.1)`.
         policy: Such as `epsilon_greedy(0.1)`, or a fixed table of actions `[S]` or probabilities `[S, A]`.
-        steps: The budget in steps, below 2³¹. Give this or `episodes`.
+        steps: The budget in steps, at most 2 × 10⁹. Give this or `episodes`.
         episodes: The budget in episodes.
         max_episode_steps: Cut an episode after so many steps; the learner bootstraps, and a new one begins. The default
             is the model's time limit. Without one, episodes are cut at 100,000 steps if the budget is in episodes or
@@ -60,22 +60,19 @@ def train(
         >>> round(float(run.q[36].max())), run.curves["return"].shape
         (-13, (100,))
     """
-    arguments.require_types(key, learner)
-    if not isinstance(mdp, MDP):
-        raise TypeError(f"mdp must come from a builder such as jt.from_gymnasium, not be a {type(mdp).__name__}.")
-    if mdp.terminal.ndim != 1:
-        raise ValueError("mdp is a stack of models. Train on it with `jax.vmap`.")
+    require_key(key)
+    checks = checks_for(mdp)
+    arguments.require_learner(learner)
     if (steps is None) == (episodes is None):
         raise ValueError("Give exactly one budget: steps= or episodes=.")
     if resume is not None and not isinstance(resume, RunState):
         raise TypeError(f"resume must be the `state` of a run, not a {type(resume).__name__}.")
-    checks = Checks(mdp.labels, mdp.is_valid())  # type: ignore[arg-type]
     in_episodes = steps is None
-    amount = arguments.count(*(("episodes", episodes) if in_episodes else ("steps", steps)), checks)
+    amount = count(checks, "episodes" if in_episodes else "steps", episodes if in_episodes else steps, 1, LONGEST_COUNT)
 
     limit = mdp.max_episode_steps
     if max_episode_steps is not None:
-        limit = arguments.count("max_episode_steps", max_episode_steps, checks)
+        limit = count(checks, "max_episode_steps", max_episode_steps, 1)
     default = np.int32(DEFAULT_EPISODE_CAP if in_episodes or learner.stores_episodes else MOST_STEPS)
     cap = namespace(limit).where(limit > 0, limit, default)
 
@@ -92,9 +89,6 @@ def train(
         world=Simulation(mdp.unlabelled(), bool(exploring_starts)),
         learner=learner,
         policy=policy,
-        discount=mdp.discount,
-        action_mask=mdp.action_mask,
-        terminal=mdp.terminal,
         budget=Budget(amount, np.bool_(in_episodes)),  # type: ignore[arg-type]
         episode_cap=cap,
         cap_was_asked_for=limit > 0,

@@ -20,6 +20,7 @@ from jaxrl_tabular.learning.schedules import Clock
 from jaxrl_tabular.learning.tables import Table, Values
 from jaxrl_tabular.learning.training import train
 from jaxrl_tabular.learning.worlds import Playback
+from jaxrl_tabular.mdp.arguments import LONGEST_COUNT, checks_for, require_key, size
 from jaxrl_tabular.mdp.checks import Checks, is_index
 from jaxrl_tabular.mdp.host_arrays import as_floats, as_numbers, namespace, require_memory, surely
 from jaxrl_tabular.mdp.model import MDP
@@ -97,7 +98,7 @@ def rollout(
     """
     if isinstance(policy, Policy) and q is None:
         raise ValueError("This policy acts on action values. Give them as q=, or give a table as the policy.")
-    length = arguments.shape_count("steps", steps, MOST_STEPS - 1)
+    length = size(Checks(), "steps", steps, 1, LONGEST_COUNT)
     require_memory(64 * length, f"A rollout of {length:,} steps")
     scribe = _Scribe(length, initial=0.0 if q is None else q)
     run = train(key, mdp, scribe, policy, steps=length, max_episode_steps=max_episode_steps, records=1)
@@ -134,7 +135,7 @@ def replay(
 
     Args:
         key: A JAX key, for learners that draw at random.
-        transitions: `Transitions`, or a mapping or a DataFrame with its fields as columns. States and actions are indices.
+        transitions: `Transitions`, or a mapping or DataFrame with its fields as columns, which hold indices.
         learner: Any learner.
         policy: The policy that acted. It is needed only for what the log lacks: Expected SARSA's probabilities,
             importance ratios without `prob`, and SARSA's A′ at a cut without `next_action`.
@@ -151,28 +152,25 @@ def replay(
         >>> jt.replay(jax.random.key(0), log, jt.mc_prediction(first_visit=False), shape=(2, 1), discount=1).v.tolist()
         [2.0, 0.0]
     """
-    arguments.require_types(key, learner)
+    require_key(key)
+    arguments.require_learner(learner)
+    space: MDP | arguments.Space
     if mdp is not None and all(each is None for each in (shape, discount, action_mask)):
-        checks = Checks(mdp.labels, mdp.is_valid())  # type: ignore[arg-type]
-        discount, action_mask, terminal = mdp.discount, mdp.action_mask, mdp.terminal
+        checks, space = checks_for(mdp), mdp
     elif mdp is None and shape is not None and discount is not None:
         checks = Checks()
-        discount = checks.fraction("discount", discount)
-        action_mask, terminal = _space(shape, action_mask, checks)
+        space = _space(shape, discount, action_mask, checks)
     else:
         raise ValueError("Give either mdp=, or shape=(states, actions) and discount=.")
 
-    log = _playback(transitions, action_mask, checks)
+    log = _playback(transitions, space.action_mask, checks)
     return arguments.run_checked(
         checks,
-        mdp,
+        space,
         key=key,
         world=log,
         learner=learner,
         policy=_NoPolicy() if policy is None else policy,
-        discount=discount,
-        action_mask=action_mask,
-        terminal=terminal,
         budget=Budget(np.int32(len(log.state)), np.False_),  # type: ignore[arg-type]
         episode_cap=np.int32(min(len(log.state), MOST_STEPS)),
         cap_was_asked_for=np.True_,
@@ -180,20 +178,20 @@ def replay(
         metrics=metrics,
         longest_episode=arguments.storage_for(len(log.state)) if learner.stores_episodes else 0,
         paused_episode=0,
-        most_outcomes=_most_outcomes(log, len(terminal)) if learner.builds_model else 0,
+        most_outcomes=_most_outcomes(log, len(space.terminal)) if learner.builds_model else 0,
     )
 
 
-def _space(shape: Any, action_mask: Any, checks: Checks) -> tuple[Any, Any]:
+def _space(shape: Any, discount: Any, action_mask: Any, checks: Checks) -> arguments.Space:
     if np.shape(shape) != (2,):
         raise ValueError(f"shape must be the pair (states, actions), but is {shape!r}.")
-    shape = tuple(arguments.shape_count("Each number in shape", size, 2**30) for size in shape)
+    shape = tuple(size(checks, "Each number in shape", length, 1, 2**30) for length in shape)
     require_memory(16 * shape[0] * shape[1], f"A table of shape {shape}")
     mask = np.ones(shape, bool) if action_mask is None else checks.flags("action_mask", action_mask)
     if mask.shape != shape:
         raise ValueError(f"action_mask must have shape {shape}, not {mask.shape}.")
     checks.require(mask.any(1), lambda s: f"action_mask allows no action in state {s}. Allow at least one.")
-    return mask, np.zeros(shape[0], bool)
+    return arguments.Space(mask, np.zeros(shape[0], bool), checks.fraction("discount", discount))
 
 
 def _columns(transitions: Any) -> dict[str, Any]:

@@ -43,41 +43,47 @@ def checks_for(mdp: Any) -> Checks:
     return checks
 
 
-def count(checks: Checks, name: str, value: Any, least: int) -> Any:
-    """A whole number as int32, which may be written as 1e6. A greater one than `LONGEST_COUNT` becomes that."""
-    number = checks.scalar(name, value)
+def count(checks: Checks, name: str, value: Any, least: int, most: int | None = None) -> Any:
+    """A whole number as int32, which may be written as 1e6. With no `most`, one above `LONGEST_COUNT` becomes that."""
+    if type(value) is int and least <= value <= (most or LONGEST_COUNT):
+        return np.int32(value)
+    number = as_numbers(name, value)
+    # A traced integer must not pass through float32, which cannot count beyond 2²⁴.
+    number = (
+        number if is_traced(number) and number.dtype.kind == "i" and not number.shape else checks.scalar(name, value)
+    )
     xp = namespace(number)
+    wanted = f"of at least {least}" if most is None else f"from {least} to {most:,}"
     checks.require(
-        (number >= least) & (xp.floor(number) == number),
-        lambda: f"{name} must be a whole number of at least {least}, but is {value}.",
+        (number >= least) & (number <= (most or np.inf)) & (xp.floor(number) == number),
+        lambda: f"{name} must be a whole number {wanted}, but is {value}.",
     )
     return xp.minimum(number, LONGEST_COUNT).astype(np.int32)
 
 
-def size(checks: Checks, name: str, value: Any, least: int) -> int:
+def size(checks: Checks, name: str, value: Any, least: int, most: int | None = None) -> int:
     """A whole number that sets a shape."""
     if is_traced(value):
         raise TypeError(
-            f"{name} sets the shape of the result, so it cannot be traced. "
+            f"{name} sets a shape, so it cannot be traced. "
             "Mark it with `jt.static` in a sweep, or with `static_argnames` in `jax.jit`."
         )
-    return int(count(checks, name, value, least))
+    return int(count(checks, name, value, least, most))
 
 
-def policy_table(checks: Checks, mdp: MDP, name: str, value: Any) -> Any:
+def policy_table(checks: Checks, mdp: Any, name: str, value: Any) -> Any:
     """Allowed actions `[S]` as int32, or probabilities `[S, A]`. What it says about terminal states is ignored."""
     policy = as_numbers(name, value)
+    states, width = mdp.action_mask.shape
     xp = namespace(policy, mdp.action_mask, mdp.terminal)
     mask, terminal = xp.asarray(mdp.action_mask), xp.asarray(mdp.terminal)
-    actions = xp.arange(mdp.num_actions)
-    if policy.shape == (mdp.num_states,):
+    actions = xp.arange(width)
+    if policy.shape == (states,):
         policy = xp.where(terminal, mask.argmax(1), policy)
-        known = is_index(policy, mdp.num_actions)
+        known = is_index(policy, width)
         checks.require(
             known,
-            lambda s: (
-                f"{name} must hold actions from 0 to {mdp.num_actions - 1}, but holds {policy[s]} in {checks.place(s)}."
-            ),
+            lambda s: f"{name} must hold actions from 0 to {width - 1}, but holds {policy[s]} in {checks.place(s)}.",
         )
         policy = xp.where(known, policy, 0).astype(np.int32)
         used = policy[:, None] == actions[None]
@@ -91,7 +97,7 @@ def policy_table(checks: Checks, mdp: MDP, name: str, value: Any) -> Any:
         used = policy > 0
     else:
         raise ValueError(
-            f"{name} must be actions of shape ({mdp.num_states},) or probabilities of shape {mask.shape}, "
+            f"{name} must be actions of shape ({states},) or probabilities of shape {mask.shape}, "
             f"but has shape {policy.shape}."
         )
     checks.require(

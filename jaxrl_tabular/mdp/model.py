@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tabular._core.struct import Struct, field
-from jaxrl_tabular.mdp.transitions import Transitions
 from jaxrl_tabular.mdp.labels import Labels
+from jaxrl_tabular.mdp.transitions import Transitions
 
 
 class Outcomes(NamedTuple):

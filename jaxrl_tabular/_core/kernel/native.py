@@ -120,7 +120,9 @@ class _InOrder(Interpreter):
         if link is not None:
             state[link] = _after(self.latest, state[link])
         state = lax.while_loop(
-            lambda state: test(_InOrder(self.unfit, self.constants), state)[0], lambda state: turn(_InOrder(self.unfit, self.constants), state), state
+            lambda state: test(_InOrder(self.unfit, self.constants), state)[0],
+            lambda state: turn(_InOrder(self.unfit, self.constants), state),
+            state,
         )
         if link is not None:
             self.latest = state[link]

@@ -7,13 +7,14 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from jaxrl_tabular._core.kernel import read, repeat
-from jaxrl_tabular._core.precision import is_traced
 from jaxrl_tabular._core.struct import field
 from jaxrl_tabular.learning.learners.logs import Log
 from jaxrl_tabular.learning.protocol import Learner, Setup, Step
 from jaxrl_tabular.learning.schedules import checked
 from jaxrl_tabular.learning.tables import Table
 from jaxrl_tabular.learning.targets import Bootstrapping, Expected, Sampled, StateValue, Target
+from jaxrl_tabular.mdp.arguments import size
+from jaxrl_tabular.mdp.checks import Checks
 
 _LONGEST_WAIT = 1_000_000
 
@@ -63,11 +64,8 @@ class NStep(Bootstrapping):
 
 
 def _n_step(target: Target, step_size: Any, n: Any, initial: Any, target_policy: Any) -> Learner:
-    if is_traced(n):
-        raise TypeError("n sets the size of a buffer, so it cannot be traced. In a sweep, give it as jt.static([...]).")
-    if not (1 <= n <= _LONGEST_WAIT and n == int(n)):
-        raise ValueError(f"n must be a whole number from 1 to {_LONGEST_WAIT:,}, but is {n}.")
-    return checked(NStep(target, step_size, int(n), initial=initial, target_policy=target_policy))
+    n = size(Checks(), "n", n, 1, _LONGEST_WAIT)
+    return checked(NStep(target, step_size, n, initial=initial, target_policy=target_policy))
 
 
 def n_step_td(step_size: Any, n: int, *, initial: Any = 0.0, target_policy: Any = None) -> Learner:

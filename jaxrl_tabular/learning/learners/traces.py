@@ -1,9 +1,9 @@
 """Eligibility traces, at a cost for each step that does not depend on the size of the table.
 
 In the textbook every trace decays and every value moves at each step. But all traces decay alike, and all values move
-by the same α δ times their trace. So a trace is stored divided by one shared `scale`, the moves are summed in one shared
-`owed`, and an entry's value is `stored + trace × owed`. Dividing by a small scale would magnify rounding, so whenever
-it leaves a narrow range the entries with a trace are settled, and those whose trace is below rounding are dropped.
+by the same α δ times their trace. So a trace is stored divided by one shared `scale`, the moves are summed in one
+shared `owed`, and an entry's value is `stored + trace × owed`. Dividing by a small scale would magnify rounding, so
+whenever it leaves a narrow range the entries with a trace are settled, and traces below rounding are dropped.
 """
 
 from typing import Any, Literal, Self, TypeAlias, get_args

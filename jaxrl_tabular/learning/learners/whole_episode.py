@@ -43,7 +43,7 @@ class WholeEpisode(Learner):
         raise NotImplementedError
 
     def look_back(self, memory: Memory, place: Array, later: Any, step: Step) -> tuple[Array, Any, Any]:
-        """The return and the weight of a logged step, and what it hands to the step before; the last is handed (0, 1)."""
+        """The return and weight of a logged step, and what it hands to the step before. The last is handed (0, 1)."""
         raise NotImplementedError
 
     def apply(self, memory: Memory, entry: tuple[Array, ...], gain: Array, weight: Any, step: Step) -> Memory:
