@@ -56,7 +56,7 @@ def _row(name: str, timings: dict[str, Timing], truth: np.ndarray) -> dict[str, 
     ours, *others = timings.values()
     row: dict[str, Any] = {"problem": name, "first call (s)": ours.first}
     row |= {f"{who} (s)": timing.seconds for who, timing in timings.items()}
-    row["errors"] = ", ".join(f"{np.abs(timing.result - truth).max():.0e}" for timing in timings.values())
+    row["errors"] = ", ".join(f"{np.abs(np.asarray(timing.result) - truth).max():.0e}" for timing in timings.values())
     return row | ({"speed-up": min(other.seconds for other in others) / ours.seconds} if others else {})
 
 
@@ -160,7 +160,8 @@ def bandwidth() -> None:
     block = jnp.ones(scale**2 * 50_000_000)
     # Updating in place keeps the cost of fresh pages out of the figure.
     stream = jax.jit(lambda x: jax.lax.fori_loop(0, 20, lambda _, x: x * 0.5 + 1, x))
-    peak = 40 * block.nbytes / race({"stream": lambda: stream(block)}, rounds=3)["stream"].seconds
+    timings = race({"stream": lambda: stream(block), "sum": functools.partial(jax.jit(jnp.sum), block)}, rounds=3)
+    peak = block.nbytes * max(40 / timings["stream"].seconds, 1 / timings["sum"].seconds)
     repeated = jax.jit(lambda mdp, v: jax.lax.fori_loop(0, 20, lambda _, v: jt.bellman_optimality(mdp, v), v))
     problems = {
         "dense": dense_batch(1, 2500 * scale, 8),
@@ -177,7 +178,8 @@ def bandwidth() -> None:
             {"model": name, "GB read": moved / 1e9, "ms": 1e3 * seconds, "GB/s": rate / 1e9, "fraction": rate / peak}
         )
     print_table(
-        f"One backup on {jax.devices()[0].device_kind}, against {peak / 1e9:.0f} GB/s measured by streaming", rows
+        f"One backup on {jax.devices()[0].device_kind}, against {peak / 1e9:.0f} GB/s for a plain pass over an array",
+        rows,
     )
 
 

@@ -24,7 +24,7 @@ from jaxrl_tabular.mdp.transitions import (
 )
 
 _MOST_WRITTEN_OUT_IN_A_KERNEL = 96
-# From this many outcomes on, a second version of a backup that does not read `terminated` repays its compilation.
+# From this many outcomes on, more compilation repays itself: of wider rows, and of a backup that skips `terminated`.
 _LARGE = 1 << 20
 
 
@@ -72,7 +72,7 @@ class ListedTransitions(Transitions):
 
     def expect(self, v: Float[Array, "S"]) -> Float[Array, "N"]:
         def weighted_sum(prob: Array) -> Array:
-            if self.width > WIDEST_WRITTEN_OUT:
+            if self.width > (2 * WIDEST_WRITTEN_OUT if self.prob.size >= _LARGE else WIDEST_WRITTEN_OUT):
                 return (prob * take(v, self.next_state)).sum(1)
             terms = (prob[:, k] * take(v, self.next_state[:, k]) for k in range(self.width))
             return functools.reduce(operator.add, terms)

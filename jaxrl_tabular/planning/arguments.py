@@ -19,6 +19,11 @@ DEFAULT_CAP = 5_000_000
 _NEAR_ONE = 0.99999
 
 
+def is_near_one(discount: Any) -> bool:
+    """Whether the code for discount 1 may be needed, for one discount or any of several."""
+    return is_traced(discount) or bool((np.asarray(discount) > _NEAR_ONE).any())
+
+
 def stopping_for(
     checks: Checks, mdp: MDP, tol: Any, max_iterations: Any, history: HistoryKind = None, default_cap: int = DEFAULT_CAP
 ) -> Stopping:
@@ -38,7 +43,7 @@ def stopping_for(
         capped=np.bool_(capped),
         verbatim=np.bool_(capped or bool(history)),
         valid=checks.valid,
-        near_one=is_traced(mdp.discount) or bool(mdp.discount > _NEAR_ONE),
+        near_one=is_near_one(mdp.discount),
         records=records,
         records_values=history == "values",
     )

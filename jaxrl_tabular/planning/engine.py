@@ -23,7 +23,6 @@ from jaxrl_tabular.planning.stopping import Estimate, Fault, Finding, Stopping, 
 
 _FORCING = 0.2
 _SHALLOW_SWEEPS = 16
-_ROUGH_FROM = 1 << 16
 _FIRST_BUDGET = 512
 _MOST_HORIZON_ITERATIONS = 10_000
 
@@ -74,7 +73,9 @@ def optimise(
         costs: What bounds the error at discount 1 if `stopping.near_one` is not set.
     """
     if not stopping.near_one:
-        search, estimate, history = _improve(problem, None, stopping, exact, _start(problem, None, v, policy), costs)
+        search, estimate, history = _improve(
+            problem, None, stopping, exact, _start(problem, None, v, policy), v is not None, costs
+        )
         q, actions = search.q + estimate.shift, search.rows % problem.num_actions
         return Optimum(estimate, q, actions, history, search.finding, None, problem.horizon)
 
@@ -90,7 +91,7 @@ def optimise(
         task = problem.replace(reward=reward, summed=summed, cancelled=cancelled)
         cap = jnp.where(opening, stopping.max_iterations, _MOST_HORIZON_ITERATIONS)
         limits = stopping.replace(tol=jnp.where(opening, stopping.tol, 0), max_iterations=cap)
-        search, estimate, _ = found = _improve(task, cycles, limits, exact & opening, start)
+        search, estimate, _ = found = _improve(task, cycles, limits, exact & opening, start, v is not None)
         loose = ~(estimate.bound <= jnp.minimum(stopping.aim(estimate), 1e-3 * estimate.scale))
         again = opening & loose & problem.can_end & estimate.finished & (search.finding.fault == Fault.NONE)
         slack, reward = _horizon_rewards(search, estimate)
@@ -99,7 +100,7 @@ def optimise(
         return passes + 1, again, reward, start, first, (search.finding, _proved_horizon(search))
 
     zero = jnp.zeros_like(problem.discount)
-    blank = start, Estimate.at(start.v), blank_history(stopping, start.v), zero
+    blank = start, Estimate.at(start.v, False), blank_history(stopping, start.v), zero
     state = jnp.int32(0), jnp.bool_(True), problem.reward, start, blank, (Finding.of(), zero)
     passes, *_, (search, estimate, history, slack), (doubt, horizon) = while_loop(
         lambda state: state[1], run_pass, state
@@ -156,11 +157,12 @@ def _improve(
     stopping: Stopping,
     exact: Any,
     start: _Search,
+    warm: bool,
     costs: StepCosts | None = None,
 ) -> tuple[_Search, Estimate, History | None]:
     undiscounted = problem.discount == 1
-    # A correction need not be precise, as the next one makes up for it, and large ones are faster in float32.
-    rough = exact is False and cycles is None and problem.num_states * problem.terms >= _ROUGH_FROM
+    # A correction need not be precise, as the next one makes up for it, and large, wide ones are faster in float32.
+    rough = exact is False and cycles is None and problem.terms >= 8 and problem.num_states * problem.terms >= 1 << 16
     dtype = jnp.float32 if rough else problem.reward.dtype
     eps = float(jnp.finfo(dtype).eps)
     level = Level(~problem.can_end, 1 / (1 - problem.discount))
@@ -230,7 +232,7 @@ def _improve(
             finding=finding,
         ), estimate
 
-    return iterate(step, start, Estimate.at(start.v), stopping, jnp.minimum(problem.horizon, 100))
+    return iterate(step, start, Estimate.at(start.v, warm), stopping, jnp.minimum(problem.horizon, 100))
 
 
 # At discount 1 a residual says nothing until it is known how long episodes last. Let e bound the residual and the

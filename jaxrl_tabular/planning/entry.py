@@ -24,6 +24,7 @@ from jaxrl_tabular.planning.stopping import Fault, Finding, Stopping
 Method = Callable[..., tuple[Any, Finding]]
 
 _FIRST_RECORDS = 256
+_LARGEST_FOLDED = 4096
 _FAULTS = {
     Fault.NEVER_ENDS: (
         "The values are unbounded or undefined at discount 1: from {place} the episode never ends, and the rewards "
@@ -52,14 +53,18 @@ def planner(method: Method, follows_input: bool = False) -> Method:
 
     @functools.wraps(method)
     def differentiable(mdp: MDP, stopping: Stopping, *inputs: Any) -> tuple[Solution, Finding]:
-        solution, finding = one_at_a_time(functools.partial(natively, method))(
-            *lax.stop_gradient((mdp, stopping, *inputs))
-        )
+        given = jax.tree.map(_opaque, lax.stop_gradient((mdp, stopping, *inputs)))
+        solution, finding = one_at_a_time(functools.partial(natively, method))(*given)
         policy = inputs[0] if follows_input else solution.policy
         v, q = as_values_of(mdp, policy, (solution.v, solution.q), is_fixed_point(solution, stopping))
         return solution.replace(v=v, q=q), finding
 
     return jax.jit(differentiable)
+
+
+def _opaque(table: Any) -> Any:
+    """Stop XLA from working on a large closed-over table while it compiles, which it does very slowly."""
+    return lax.optimization_barrier(table) if table.size > _LARGEST_FOLDED else table
 
 
 def is_fixed_point(solution: Solution, stopping: Stopping) -> Any:

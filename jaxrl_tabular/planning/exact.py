@@ -6,7 +6,6 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxrl_tabular._core.batching import one_at_a_time
-from jaxrl_tabular._core.precision import is_traced
 from jaxrl_tabular.mdp.checks import Checks
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
@@ -31,8 +30,7 @@ def policy_values(mdp: MDP, policy: Policy) -> Float[Array, "S"]:
     At discount 1 a state from which the policy may collect rewards for ever gets `-inf` or `inf`, or NaN if its total
     has no sign.
     """
-    near_one = is_traced(mdp.discount) or bool(mdp.discount == 1)
-    return _policy_values(mdp.unlabelled(), policy, near_one)
+    return _policy_values(mdp.unlabelled(), policy, arguments.is_near_one(mdp.discount))
 
 
 @jax.jit(static_argnums=2)

@@ -101,13 +101,12 @@ def reduce_residual(
             total - per_state * totals[6 + i] * totals[6 + j] for total, (i, j) in zip(totals, couples, strict=False)
         ]
         noise = (100 * eps * search.pairs.astype(dtype)) ** 2 * totals[5] + 100 * eps * totals[0]
-        more_new, more_old = _least_squares(*gram[:5], noise)
+        more_new, more_old = _least_squares(gram, noise)
         plain = measured(low, high)
         mixed = measured(*reduce_together(*spans(left - more_new * new - more_old * old)))
         good = mixing & (mixed[1] <= search.ceiling) & (plain[1] > goal)
-        more_new, more_old, common, size = (
-            jnp.where(good, a, b) for a, b in zip((more_new, more_old, *mixed), (0, 0, *plain), strict=True)
-        )
+        more_new, more_old = jnp.where(good, more_new, 0), jnp.where(good, more_old, 0)
+        common, size = jnp.where(good, mixed[0], plain[0]), jnp.where(good, mixed[1], plain[1])
         move, effect = (1 + more_new) * move + more_old * search.move, (1 + more_new) * new + more_old * old
         return _Search(
             x=search.x + move,
@@ -126,8 +125,8 @@ def reduce_residual(
     common, unit = measured(*reduce_together(*spans(b)))
     goal, zeros = jnp.where(unit == 0, 1, goal / unit).astype(dtype), jnp.zeros(len(b), dtype)
     residual = jnp.where(unit == 0, 0, (b - common) / unit).astype(dtype)
-    numbers = (jnp.asarray(number, dtype) for number in (0, 1, _LEEWAY))
-    start = _Search(zeros, residual, zeros, zeros, *numbers, jnp.int32(0), jnp.int32(_FIRST_PAIRS))
+    removed, size, ceiling = (jnp.asarray(number, dtype) for number in (0, 1, _LEEWAY))
+    start = _Search(zeros, residual, zeros, zeros, removed, size, ceiling, jnp.int32(0), jnp.int32(_FIRST_PAIRS))
     search = while_loop(lambda search: (search.size > goal) & (search.sweeps < budget), block, start)
     x = unit * (search.x + search.residual).astype(b.dtype)
     if level is not None:
@@ -135,8 +134,9 @@ def reduce_residual(
     return x, search.size <= goal, search.sweeps
 
 
-def _least_squares(aa: Array, ab: Array, bb: Array, at: Array, bt: Array, noise: Array) -> tuple[Array, Array]:
+def _least_squares(gram: list[Array], noise: Array) -> tuple[Array, Array]:
     """The multiples of a and b whose sum is nearest t, from inner products. A direction lost in `noise` is left out."""
+    aa, ab, bb, at, bt, _ = gram
     overlap, alone = (jnp.where(bb > 0, product / bb, 0) for product in (ab, bt))
     fresh = aa - overlap * ab
     of_a = jnp.where(fresh > noise, (at - overlap * bt) / fresh, 0)
@@ -147,7 +147,7 @@ def solve_linear(apply: Callable[[Vector], Vector], b: Vector, *, transposed: bo
     """Solve x = b + M x as closely as rounding allows, by iterative refinement. It is NaN if that fails."""
     eps, norm = float(jnp.finfo(b.dtype).eps), _sum_norm if transposed else largest
 
-    def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def refine(state: Any) -> Any:
         x, residual, size, _, _ = state
         goal = jnp.maximum(eps**0.6 * size, eps / 2 * norm(x))
         correction, met, _ = reduce_residual(apply, residual, goal, transposed=transposed)

@@ -18,7 +18,7 @@ from jaxrl_tabular._core.precision import working_float
 
 T = TypeVar("T")
 
-_IDENTITIES = {lax.min: jnp.inf, lax.max: -jnp.inf, lax.add: 0}
+_IDENTITIES: dict[Any, float] = {lax.min: jnp.inf, lax.max: -jnp.inf, lax.add: 0}
 
 
 def while_loop(test: Callable[[T], Any], turn: Callable[[T], T], state: T) -> T:

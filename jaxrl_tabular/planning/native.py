@@ -33,7 +33,7 @@ def natively(function: Callable[..., T], *args: Any) -> T:
     )
 
 
-def _fits(jaxpr: core.Jaxpr) -> bool:
+def _fits(jaxpr: Any) -> bool:
     for equation in jaxpr.eqns:
         name, arrays = equation.primitive.name, [variable.aval for variable in (*equation.invars, *equation.outvars)]
         reduces_floats = name.startswith("reduce_") and jnp.issubdtype(arrays[0].dtype, jnp.floating)

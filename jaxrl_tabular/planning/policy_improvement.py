@@ -50,10 +50,19 @@ def solve(
         (array([50.99, 49.01]), True)
     """
     if isinstance(mdp, MDP) and mdp.action_mask.ndim == 3:
-        return solve_stack(solve, mdp, tol=tol, max_iterations=max_iterations, initial=initial)
+        return solve_stack(_solve_one, mdp, tol=tol, max_iterations=max_iterations, initial=initial)
+    return _solve_one(mdp, None, tol, max_iterations, initial)
+
+
+def _solve_one(
+    mdp: MDP, near_one: bool | None, tol: Any = None, max_iterations: Any = None, initial: Any = None
+) -> Solution:
+    """`near_one` is what the caller knows of a discount that it has had to trace."""
     checks = checks_for(mdp)
     v = None if initial is None else arguments.state_values(checks, mdp, "initial", initial)
     stopping = arguments.stopping_for(checks, mdp, tol, max_iterations)
+    if near_one is not None:
+        stopping = stopping.replace(near_one=near_one)
     if stopping.near_one and max_iterations is None and not is_traced(mdp, stopping, v):
         costs = StepCosts.of(mdp)
         if costs.toll:

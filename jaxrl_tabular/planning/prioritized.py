@@ -83,7 +83,7 @@ def _back_up_worst(
 ) -> tuple[Array, Array]:
     actions = problem.num_actions
 
-    def back_up(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def back_up(carry: Any) -> Any:
         backups, v, q, tree = carry
         state = _winner(tree)
         values = problem.back_up_state(v, state)
@@ -135,7 +135,7 @@ def _winner(tree: Tree) -> Int[Array, ""]:
 def _enter(tree: Tree, state: Int[Array, ""], error: Float[Array, ""]) -> Tree:
     """Set a state's error, and replay its matches as far up as their results change."""
 
-    def climb(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def climb(carry: Any) -> Any:
         _, node, value, tree = carry
         above = greatest([value, read(tree, node ^ 1)])
         changed = (node > 1) & (above != read(tree, node >> 1))

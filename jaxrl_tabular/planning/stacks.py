@@ -13,6 +13,7 @@ from jaxrl_tabular._core.precision import call_in_float64, is_traced
 from jaxrl_tabular._core.status import Status
 from jaxrl_tabular.mdp.host_arrays import as_numbers
 from jaxrl_tabular.mdp.model import MDP
+from jaxrl_tabular.planning.arguments import is_near_one
 from jaxrl_tabular.planning.solution import Solution
 
 # Shares of such a length start at addresses that JAX can use without a copy.
@@ -20,10 +21,11 @@ _ALIGNED_LENGTH = 64
 
 
 def solve_stack(solve: Callable[..., Solution], models: MDP, **options: Any) -> Solution:
-    """`solve` on each model, with the same `options`."""
+    """`solve(model, near_one, **options)` for each model."""
     given = {name: as_numbers(name, value) for name, value in options.items() if value is not None}
+    solve_each = functools.partial(_solve_each, solve, is_near_one(models.discount))
     if is_traced(models, given):
-        return call_in_float64(functools.partial(_solve_each, solve), models.unlabelled(), given)
+        return call_in_float64(solve_each, models.unlabelled(), given)
     count, cores = len(models.action_mask), batching.core_count() if batching.on_cpu() else 1
     length = min(count, -(-count // (cores * _ALIGNED_LENGTH)) * _ALIGNED_LENGTH)
     tables = jax.tree.map(np.asarray, models.unlabelled()) if cores > 1 else models.unlabelled()
@@ -33,7 +35,7 @@ def solve_stack(solve: Callable[..., Solution], models: MDP, **options: Any) -> 
         start = min(first, count - length)
         share = jax.tree.map(lambda table: table[start : start + length], tables)
         with batching.cores_managed():
-            solution = call_in_float64(functools.partial(_solve_each, solve), share, given)
+            solution = call_in_float64(solve_each, share, given)
         return jax.tree.map(lambda field: field[first - start :], solution)
 
     with ThreadPoolExecutor(cores) as pool:
@@ -42,12 +44,12 @@ def solve_stack(solve: Callable[..., Solution], models: MDP, **options: Any) -> 
     failed = solution.status == Status.INVALID_INPUT if "max_iterations" in given else ~solution.converged
     for index in np.flatnonzero(failed)[:1]:
         try:
-            solve(jax.tree.map(lambda table, index=index: table[index], models), **options)
+            solve(jax.tree.map(lambda table, index=index: table[index], models), None, **options)
         except (ValueError, RuntimeError) as error:
             raise type(error)(f"Model {index} of the stack: {error}") from None
     return solution
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _solve_each(solve: Callable[..., Solution], models: MDP, options: dict[str, Any]) -> Solution:
-    return jax.vmap(lambda mdp: solve(mdp, **options))(models)
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _solve_each(solve: Callable[..., Solution], near_one: bool, models: MDP, options: dict[str, Any]) -> Solution:
+    return jax.vmap(lambda mdp: solve(mdp, near_one, **options))(models)

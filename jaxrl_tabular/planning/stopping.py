@@ -58,10 +58,12 @@ class Estimate(Struct):
     finished: Bool[Array, ""]  # The method can do no more.
 
     @staticmethod
-    def at(v: Float[Array, "S"]) -> "Estimate":
-        """Before the first iteration."""
+    def at(v: Float[Array, "S"], warm: bool = True) -> "Estimate":
+        """Before the first iteration, from values that are all 0 unless `warm`."""
         zero = jnp.zeros((), v.dtype)
-        return Estimate(v, zero, zero + jnp.inf, zero, zero, jnp.int32(0), zero, jnp.bool_(False))
+        return Estimate(
+            v, zero, zero + jnp.inf, zero, largest(v) if warm else zero, jnp.int32(0), zero, jnp.bool_(False)
+        )
 
     def advanced(self, problem: Problem, v: Array, change: Change, backups: Any, iterations: Any = 1) -> "Estimate":
         """The next estimate. It has finished if its change is lost in rounding, unless the values are yet to shrink."""
@@ -91,11 +93,11 @@ class Stopping(Struct):
         records_values: Whether the history holds the iterates.
     """
 
-    tol: Float[Array, ""]
-    max_iterations: Int[Array, ""]
-    capped: Bool[Array, ""]
-    verbatim: Bool[Array, ""]
-    valid: Bool[Array, ""]
+    tol: Any
+    max_iterations: Any
+    capped: Any
+    verbatim: Any
+    valid: Any
     near_one: bool = field(static=True)
     records: int = field(static=True, default=0)
     records_values: bool = field(static=True, default=False)
@@ -130,7 +132,7 @@ def iterate(
     is that close to its floor, `horizon` steps without a better one mean that none is coming.
     """
 
-    least_scale = 1e-6 * largest(first.v)
+    least_scale = 1e-6 * first.scale
 
     def unfinished(state: Any) -> Array:
         _, estimate, checks, _, best_check, _ = state

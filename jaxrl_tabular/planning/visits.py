@@ -13,8 +13,10 @@ from jaxtyping import Array, Float
 from jaxrl_tabular._core.precision import call_in_float64, is_traced
 from jaxrl_tabular._core.status import ConvergenceError
 from jaxrl_tabular.mdp.arguments import checks_for, policy_table
+from jaxrl_tabular.mdp.checks import Checks
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.mdp.transitions import in_working_float
+from jaxrl_tabular.planning.arguments import is_near_one
 from jaxrl_tabular.planning.derivatives import discounted_sum, without_derivatives
 from jaxrl_tabular.planning.graph import end_components, ending, reachable
 from jaxrl_tabular.planning.linear import long_run_limit
@@ -40,8 +42,8 @@ def occupancy(mdp: MDP, policy: Any) -> Float[Array, "S"]:
         >>> jt.occupancy(mdp, [0, 0])
         array([1., 9.])
     """
-    undiscounted = is_traced(getattr(mdp, "discount", None)) or bool(np.all(getattr(mdp, "discount", 0) == 1))
-    return _call(functools.partial(_occupancy, maybe_undiscounted=undiscounted), mdp, policy)
+    checks = checks_for(mdp)
+    return _call(functools.partial(_occupancy, near_one=is_near_one(mdp.discount)), checks, mdp, policy)
 
 
 def stationary_distribution(mdp: MDP, policy: Any) -> Float[Array, "S"]:
@@ -61,11 +63,10 @@ def stationary_distribution(mdp: MDP, policy: Any) -> Float[Array, "S"]:
         >>> jt.stationary_distribution(mdp, [0, 0]).round(3)
         array([0.333, 0.667])
     """
-    return _call(_stationary, mdp, policy)
+    return _call(_stationary, checks_for(mdp), mdp, policy)
 
 
-def _call(function: Callable[..., Array], mdp: MDP, policy: Any) -> Array:
-    checks = checks_for(mdp)
+def _call(function: Callable[..., Array], checks: Checks, mdp: MDP, policy: Any) -> Array:
     policy = policy_table(checks, mdp, "policy", policy)
     shares = call_in_float64(function, mdp.unlabelled(), policy, checks.valid)
     if not is_traced(shares) and np.isnan(shares).any():
@@ -73,11 +74,11 @@ def _call(function: Callable[..., Array], mdp: MDP, policy: Any) -> Array:
     return shares
 
 
-@functools.partial(jax.jit, static_argnames="maybe_undiscounted")
-def _occupancy(mdp: MDP, policy: Policy, valid: Array, maybe_undiscounted: bool) -> Array:
+@functools.partial(jax.jit, static_argnames="near_one")
+def _occupancy(mdp: MDP, policy: Policy, valid: Array, near_one: bool) -> Array:
     chain = Problem.of(mdp).following(policy)
     recurrent = entered = jnp.zeros(mdp.num_states, bool)
-    if maybe_undiscounted:
+    if near_one:
         model, choice, moves = lax.stop_gradient((mdp, policy, chain))
         taken = choice > 0 if choice.ndim == 2 else jnp.arange(mdp.num_actions)[None] == choice[:, None]
         recurrent = end_components(moves, (ending(moves) == 0) & (moves.discount == 1))[1][:, 0]
