@@ -98,7 +98,7 @@ def _resumed(job: Job, saved: RunState, fresh: RunState) -> RunState:
 
     if job.counts_visits and saved.progress.clock.visits is None:
         raise ValueError(
-            "This call needs visit counts, which the resumed run did not keep. Give that run the metrics too."
+            "This call needs visit counts, which the resumed run did not keep. Give it the metrics too."
         )
     if layout(saved.progress) != layout(_outline(job, saved.longest_episode).progress):
         raise ValueError(
@@ -131,9 +131,10 @@ def _run_windows(job: Job, loop: Loop, budget: Budget, state: RunState) -> tuple
 
     start = Recorder.empty(job.records, budget, state.progress, state.latest), state.progress
     if not job.metrics:
-        return *kernel(lambda start: repeat(job.records, window, start))(start), {}
-    end, measured = lax.scan(measured_window, start, jnp.arange(job.records, dtype=jnp.int32))
-    return *end, measured
+        recorder, progress = kernel(lambda start: repeat(job.records, window, start))(start)
+        return recorder, progress, {}
+    (recorder, progress), measured = lax.scan(measured_window, start, jnp.arange(job.records, dtype=jnp.int32))
+    return recorder, progress, measured
 
 
 def _judged(

@@ -109,7 +109,8 @@ class Simulation(World):
             stream, bits = stream.draw()
         if self.sampler.reward_std is not None:
             stream, noise_bits = stream.draw()
-        return stream, Response(*self.sampler.step(state, action, bits, noise_bits), cut=False)
+        next_state, reward, terminated = self.sampler.step(state, action, bits, noise_bits)
+        return stream, Response(next_state, reward, terminated, cut=False)
 
     def look_ahead(self, agent: Agent, next_state: State, bits: Bits) -> Choice:
         return agent.choice(next_state, agent.act(next_state, bits))

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool
 T = TypeVar("T")
 
 
-def read(table: Array, *index: Any, count: int | None = None) -> Array:
+def read(table: Any, *index: Any, count: int | None = None) -> Array:
     """`table[index]` for leading indices that are in range; with `count`, that many entries from the last index on."""
     rest = table.shape[len(index) :]
     sizes = (1,) * (len(index) - 1) + (1 if count is None else count, *rest)
@@ -31,7 +31,8 @@ def _corner(table: Array, index: tuple[Any, ...]) -> list[Any]:
 
 def when(condition: Bool[Array, ""], change: Callable[[T], T], state: T) -> T:
     """`change(state) if condition else state`. Unlike `lax.cond`, it updates the tables in `state` in place."""
-    return lax.while_loop(lambda carry: carry[0], lambda carry: (False, change(carry[1])), (condition, state))[1]
+    start: tuple[Any, T] = condition, state
+    return lax.while_loop(lambda carry: carry[0], lambda carry: (False, change(carry[1])), start)[1]
 
 
 def repeat(count: Any, turn: Callable[[Array, T], T], state: T) -> T:

@@ -1,0 +1,27 @@
+"""Print the benchmark tables: the side-by-side ones by default, or `all`, or those for an `accelerator`."""
+
+import argparse
+import platform
+import subprocess
+import sys
+
+import jax
+
+from jaxrl_tabular._core.batching import core_count
+
+# Each runs in a process of its own, so that none inherits another's threads or memory.
+SUITES = {
+    "headline": ["benchmarks.learning one_step", "benchmarks.planning standard batch"],
+    "all": [f"benchmarks.{name}" for name in ("learning", "planning", "latency", "sweeps", "models", "stats")],
+    "accelerator": [
+        "pytest -q tests/core tests/learning tests/planning",
+        "benchmarks.learning accelerator",
+        "benchmarks.planning bandwidth",
+    ],
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("suite", nargs="?", default="headline", choices=SUITES)
+commands = SUITES[parser.parse_args().suite]
+print(f"JAX {jax.__version__}, Python {platform.python_version()}, {core_count()} cores", flush=True)
+sys.exit(max(subprocess.run([sys.executable, "-m", *command.split()], check=False).returncode for command in commands))
