@@ -35,6 +35,12 @@ class Traced(Values):
     owed: Float[Array, ""]
     step_size: Any  # Used only when it ticks by visits: then it differs between entries, and cannot be part of `owed`.
     previous: Float[Array, ""]  # For true-online traces: the value of this step's entry before the last update.
+    # A true-online trace includes the step size of each visit, as the online λ-return does. This is the latest one.
+    unit: Float[Array, ""] | None
+
+    @property
+    def sized_by_entry(self) -> bool:
+        return self.stored.moves is not None and self.unit is None
 
     def __getitem__(self, index: Index) -> Float[Array, "..."]:
         return self.stored[index] + self._slope(as_tuple(index), read(self.trace, *as_tuple(index))) * self.owed
@@ -43,9 +49,10 @@ class Traced(Values):
         return self.stored.entries + self._slope(None, self.trace) * self.owed
 
     def _slope(self, index: tuple[Array, ...] | None, trace: Array) -> Array:
-        if self.stored.moves is None:
+        if not self.sized_by_entry:
             return trace
-        moves = self.stored.moves if index is None else read(self.stored.moves, *index)
+        moves: Any = self.stored.moves
+        moves = moves if index is None else read(moves, *index)
         return trace * step_after(jnp.maximum(moves - 1, 0), self.step_size, trace.dtype)
 
     def retrace(self, entry: tuple[Array, ...], stored: Table, trace: Array, shift: Any) -> Self:
@@ -63,7 +70,7 @@ class Traced(Values):
         )
 
     def _old_slope(self, entry: tuple[Array, ...], stored: Table, trace: Array) -> Array:
-        if stored.moves is None:
+        if stored.moves is None or not self.sized_by_entry:
             return trace
         return trace * step_after(jnp.maximum(read(stored.moves, *entry) - 2, 0), self.step_size, trace.dtype)
 
@@ -75,7 +82,7 @@ class Traced(Values):
         def settle(place: Array, traced: Self) -> Self:
             entry = tuple(read(column, place) for column in traced.live)
             trace = read(traced.trace, *entry)
-            kept = jnp.abs(trace * scale) > jnp.finfo(trace.dtype).eps / 2
+            kept = jnp.abs(trace * scale) > jnp.finfo(trace.dtype).eps / 2 * (1 if self.unit is None else self.unit)
             return traced.replace(
                 stored=traced.stored.add(entry, traced._slope(entry, trace) * self.owed),
                 trace=write(traced.trace, *entry, value=jnp.where(kept, trace * scale, 0)),
@@ -100,7 +107,8 @@ class Traces(Bootstrapping):
         # One place more than there are entries, as an entry is written to the end of the list before it is counted.
         live = (jnp.zeros(entries.size + 1, jnp.int32),) * entries.ndim
         by_visits = None if stored.moves is None else self.step_size
-        return Traced(stored, jnp.zeros_like(entries), live, jnp.int32(0), zero + 1, zero, by_visits, zero)
+        unit = zero if self.kind == "true_online" else None
+        return Traced(stored, jnp.zeros_like(entries), live, jnp.int32(0), zero + 1, zero, by_visits, zero, unit)
 
     def update(self, memory: Traced, step: Step) -> Traced:
         entry, ratio = step.entry(self.learns_q), step.ratio(self.target_policy, memory)
@@ -117,12 +125,13 @@ class Traces(Bootstrapping):
         visit, shift = 1 if self.learns_q else ratio, 0
         if self.kind == "true_online":
             drift = jnp.where(step.first, 0, value - memory.previous)
-            memory = memory.replace(previous=self.target(memory, step, step.policy))
-            trace, error, shift = (1 - size) * trace + 1, error + drift, -size * drift
+            memory = memory.replace(previous=self.target(memory, step, step.policy), unit=size)
+            trace, error, shift = (1 - size) * trace + size, error + drift, -size * drift
         else:
             trace = visit + (trace if self.kind == "accumulating" else jnp.zeros_like(trace))
         memory = memory.retrace(entry, stored, trace, shift)
-        return memory.replace(owed=memory.owed + memory.scale * error * (size if stored.moves is None else 1))
+        shared_size = size if stored.moves is None and memory.unit is None else 1
+        return memory.replace(owed=memory.owed + memory.scale * error * shared_size)
 
 
 def _traces(target: Target, step_size: Any, trace_decay: Any, trace: Kind, initial: Any, target_policy: Any) -> Learner:
