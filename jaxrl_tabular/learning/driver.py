@@ -97,9 +97,7 @@ def _resumed(job: Job, saved: RunState, fresh: RunState) -> RunState:
         return jax.tree.structure(tree), [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(tree)]
 
     if job.counts_visits and saved.progress.clock.visits is None:
-        raise ValueError(
-            "This call needs visit counts, which the resumed run did not keep. Give it the metrics too."
-        )
+        raise ValueError("This call needs visit counts, which the resumed run did not keep. Give it the metrics too.")
     if layout(saved.progress) != layout(_outline(job, saved.longest_episode).progress):
         raise ValueError(
             "resume must be the state of one run of the same kind of learner, on a model of the same shape, in the same "
@@ -161,10 +159,11 @@ def _judged(
     cut_off |= learner.stores_episodes & (clock.episode == 0)
     status = jnp.where(cut_off, Status.CUT_OFF, Status.OK)
     status = jnp.where(diverged, Status.DIVERGED, status)
-    status = jnp.where(job.valid & (earlier_status != Status.INVALID_INPUT), status, Status.INVALID_INPUT)
+    valid = job.valid & (earlier_status != Status.INVALID_INPUT)
+    status = jnp.where(valid, status, Status.INVALID_INPUT)
 
     def unless_invalid(value: Array) -> Array:
-        return jnp.where(job.valid, value, jnp.nan) if jnp.issubdtype(value.dtype, jnp.floating) else value
+        return jnp.where(valid, value, jnp.nan) if jnp.issubdtype(value.dtype, jnp.floating) else value
 
     values, curves, extras = jax.tree.map(
         unless_invalid,
@@ -173,7 +172,7 @@ def _judged(
     return Run(
         q=values if learner.learns_q else None,
         v=None if learner.learns_q else values,
-        total_reward=jnp.where(job.valid & ~diverged, progress.total_reward.value, jnp.nan),
+        total_reward=jnp.where(valid & ~diverged, progress.total_reward.value, jnp.nan),
         steps=clock.step,
         episodes=clock.episode,
         truncations=progress.truncations,
