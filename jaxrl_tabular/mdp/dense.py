@@ -7,7 +7,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxrl_tabular._core.batching import on_cpu
 from jaxrl_tabular._core.kernel import read, repeat
+from jaxrl_tabular._core.precision import working_float
 from jaxrl_tabular.mdp.model import MDP, Outcomes
 from jaxrl_tabular.mdp.transitions import NO_MARK, Incoming, Transitions, in_working_float, take, total
 
@@ -91,5 +93,6 @@ class DenseTransitions(Transitions):
 
 
 def _product(left: Array, right: Array) -> Array:
-    # Only float32 is ever computed in fewer bits, and asking needlessly makes XLA's CPU backend use a slower loop.
-    return jnp.matmul(left, right, precision=None if left.dtype == jnp.float64 else lax.Precision.HIGHEST)
+    # Accelerators round float32 products further unless told not to. Telling a CPU that makes it use a slower loop.
+    needless = left.dtype == jnp.float64 or (on_cpu() and working_float() == jnp.float64)
+    return jnp.matmul(left, right, precision=None if needless else lax.Precision.HIGHEST)

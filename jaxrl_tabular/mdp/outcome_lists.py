@@ -105,10 +105,14 @@ class ListedTransitions(Transitions):
         return total(self.prob - self._going_on(), 1)
 
     def select(self, rows: Int[Array, "S"]) -> Self:
-        return self.replace(
-            next_state=take(self.next_state, rows),
-            prob=take(self.prob, rows),
-            terminated=None if self.terminated is None else take(self.terminated, rows),
+        chosen = self.replace(next_state=take(self.next_state, rows), prob=take(self.prob, rows))
+        if self.terminated is None:
+            return chosen
+        flags = functools.partial(take, self.terminated, rows)
+        if self.prob.size < _LARGE:
+            return chosen.replace(terminated=flags())
+        return chosen.replace(
+            terminated=lax.cond(self.any_terminated, flags, lambda: jnp.zeros(chosen.prob.shape, bool))
         )
 
     def mix(self, weights: Float[Array, "S A"]) -> Self:

@@ -49,6 +49,7 @@ class _Search(NamedTuple):
     stable: Bool[Array, ""]  # The last improvement changed nothing.
     monotone: Bool[Array, ""]  # Some policy has been evaluated in full, so from now on values only rise.
     steps: Int[Array, ""]
+    sweeps: Int[Array, ""]  # Of the last evaluation.
     budget: Int[Array, ""]  # Of sweeps for one evaluation.
     finding: Finding
 
@@ -139,7 +140,9 @@ def _start(problem: Problem, cycles: FreeCycles | None, v: Array | None, policy:
 def _begin(v: Array, q: Array, rows: Array) -> _Search:
     zero, no = jnp.zeros((), q.dtype), jnp.bool_(False)
     residual = largest(take(q.ravel(), rows) - v)
-    return _Search(v, q, rows, residual, zero, zero, no, no, jnp.int32(0), jnp.int32(_FIRST_BUDGET), Finding.of())
+    return _Search(
+        v, q, rows, residual, zero, zero, no, no, jnp.int32(0), jnp.int32(0), jnp.int32(_FIRST_BUDGET), Finding.of()
+    )
 
 
 def _best_rows(cycles: FreeCycles | None, q: Array) -> Int[Array, "S"]:
@@ -191,7 +194,7 @@ def _improve(
         chain = problem.transitions.select(rows).scaled(factor.astype(dtype))
         lag = take(search.q.ravel(), rows) - search.v
         correction, met, sweeps = reduce_residual(
-            chain.expect, lag, goal, budget, level=level, mixing=safe, dtype=dtype
+            chain.expect, lag, goal, budget, level=level, mixing=safe, dtype=dtype, expected=search.sweeps
         )
         v = search.v + correction
         if cycles is not None:
@@ -228,6 +231,7 @@ def _improve(
             stable=stable,
             monotone=search.monotone | evaluated,
             steps=steps,
+            sweeps=sweeps,
             budget=jnp.where(safe & ~met, jnp.minimum(4 * search.budget, MOST_SWEEPS), search.budget),
             finding=finding,
         ), estimate

@@ -18,7 +18,7 @@ from jaxrl_tabular.planning.loops import largest, reduce_together, while_loop
 Vector = Float[Array, "S"]
 
 MOST_SWEEPS = 5_000_000
-_FIRST_PAIRS = 2
+_FEWEST_PAIRS, _MOST_FIRST_PAIRS = 2, 16
 _LEEWAY = 30.0
 
 
@@ -62,6 +62,7 @@ def reduce_residual(
     mixing: Any = True,
     transposed: bool = False,
     dtype: Any = None,
+    expected: Any = 0,
 ) -> tuple[Vector, Bool[Array, ""], Int[Array, ""]]:
     """Approach x = b + M x until the residual's norm is at most `goal`, or `budget` sweeps are spent.
 
@@ -74,6 +75,7 @@ def reduce_residual(
         mixing: Must be False if the system may have no solution.
         transposed: M's columns are probabilities rather than its rows, so the norm is the sum.
         dtype: The float that `apply` works in, if not that of `b`.
+        expected: How many sweeps a similar system took. The first block is nearly that long.
 
     Returns:
         x, whether the goal was met, and the number of sweeps.
@@ -126,7 +128,8 @@ def reduce_residual(
     goal, zeros = jnp.where(unit == 0, 1, goal / unit).astype(dtype), jnp.zeros(len(b), dtype)
     residual = jnp.where(unit == 0, 0, (b - common) / unit).astype(dtype)
     removed, size, ceiling = (jnp.asarray(number, dtype) for number in (0, 1, _LEEWAY))
-    start = _Search(zeros, residual, zeros, zeros, removed, size, ceiling, jnp.int32(0), jnp.int32(_FIRST_PAIRS))
+    pairs = jnp.clip(jnp.int32(expected) * 7 // 16, _FEWEST_PAIRS, _MOST_FIRST_PAIRS)
+    start = _Search(zeros, residual, zeros, zeros, removed, size, ceiling, jnp.int32(0), pairs)
     search = while_loop(lambda search: (search.size > goal) & (search.sweeps < budget), block, start)
     x = unit * (search.x + search.residual).astype(b.dtype)
     if level is not None:
