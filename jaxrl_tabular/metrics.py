@@ -6,28 +6,25 @@ measure the model as planners see it: discounted, and with no time limit.
 The driver calls a metric's `prepared(task)` once, and the pytree that it returns on a snapshot at each record.
 """
 
-import weakref
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxrl_tabular._core.precision import call_in_float64, is_traced
+from jaxrl_tabular._core.precision import call_in_float64
 from jaxrl_tabular._core.status import ConvergenceError
 from jaxrl_tabular._core.struct import Struct, field
 from jaxrl_tabular.mdp.checks import Checks
 from jaxrl_tabular.mdp.host_arrays import as_floats, as_numbers
+from jaxrl_tabular.mdp.memo import remembered
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import evaluate_policy, solve
 from jaxrl_tabular.planning.exact import policy_values
 from jaxrl_tabular.planning.graph import reachable
 
 __all__ = ["acting_value", "cumulative_regret", "greedy_value", "max_error", "regret", "rms_error", "visits"]
-
-T = TypeVar("T")
 
 
 class Metric(Struct):
@@ -242,7 +239,7 @@ def _exact(task: Any, policy: Any = None) -> Any:
     """The solution for a fixed policy, or the optimal one."""
     mdp = _model(task)
     try:
-        return _remembered(mdp, "exact", policy, lambda: solve(mdp) if policy is None else evaluate_policy(mdp, policy))
+        return remembered(mdp, "exact", policy, lambda: solve(mdp) if policy is None else evaluate_policy(mdp, policy))
     except ConvergenceError as error:
         raise ConvergenceError(f"A metric needs the true values of this model. {error}") from None
 
@@ -253,24 +250,10 @@ def _entries_that_matter(task: Any) -> Bool[Array, "S"] | Bool[Array, "S A"]:
     if task.exploring_starts:
         states = ~mdp.terminal
     else:
-        states = _remembered(mdp, "reached", taken, lambda: call_in_float64(_reached, mdp.unlabelled(), taken))
+        states = remembered(mdp, "reached", taken, lambda: call_in_float64(_reached, mdp.unlabelled(), taken))
     return states[:, None] & taken if task.learns_q else states
 
 
 @jax.jit
 def _reached(mdp: MDP, taken: Bool[Array, "S A"]) -> Bool[Array, "S"]:
     return reachable(mdp, taken) & ~mdp.terminal
-
-
-# A concrete model cannot change, so what was last worked out for it holds as long as the model lives.
-_answers: weakref.WeakKeyDictionary[MDP, dict[str, tuple[Any, Any]]] = weakref.WeakKeyDictionary()
-
-
-def _remembered(mdp: MDP, question: str, detail: Any, answer: Callable[[], T]) -> T:
-    if is_traced(mdp, detail):
-        return answer()
-    known = _answers.setdefault(mdp, {})
-    question += " with no detail" * (detail is None)
-    if question not in known or not np.array_equal(known[question][0], detail):
-        known[question] = detail, answer()
-    return known[question][1]

@@ -1,26 +1,27 @@
 """How a batch of runs or of models is executed.
 
 On a CPU, `vmap` is the slow way to batch a loop: every member waits for the slowest, and their tables crowd the cache.
-There the members run one after another, in a few groups that XLA runs on separate cores.
+There the members run one after another.
 """
 
 import functools
 import math
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend import core
 from jaxtyping import Array
 
-T = TypeVar("T")
+from jaxrl_tabular._core.precision import is_traced, working_float
 
-# Each group is a copy of the program that XLA must compile. `sweep` has no such limit.
-_MOST_GROUPS = 8
+T = TypeVar("T")
 
 _cores_managed = jax.make_user_context(False)
 
@@ -45,6 +46,10 @@ class Level(NamedTuple):
 
     size: int
     batched: tuple[bool, ...]
+
+    @property
+    def axes(self) -> tuple[int | None, ...]:
+        return tuple(0 if each else None for each in self.batched)
 
 
 def stage(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, list[Array], Any]:
@@ -87,7 +92,6 @@ def _run_in_turn(function: Callable[..., list[Array]], levels: Sequence[Level], 
     if not levels:
         return function(*operands)
     shape = tuple(level.size for level in reversed(levels))
-    members = math.prod(shape)
 
     def run_member(number: Array) -> list[Array]:
         own = list(operands)
@@ -99,13 +103,45 @@ def _run_in_turn(function: Callable[..., list[Array]], levels: Sequence[Level], 
             ]
         return function(*own)
 
-    groups = 1 if _cores_managed.value else max(1, min(core_count(), _MOST_GROUPS, members))
-    # Neighbours tend to cost alike, so they are dealt to different groups. The last round may repeat a member.
-    rounds = jnp.arange(-(-members // groups), dtype=jnp.int32) * groups
-    results = [lax.map(run_member, jnp.minimum(rounds + group, members - 1)) for group in range(groups)]
-    return [
-        jnp.stack(parts, 1)
-        .reshape(len(rounds) * groups, *parts[0].shape[1:])[:members]
-        .reshape(shape + parts[0].shape[1:])
-        for parts in zip(*results, strict=True)
-    ]
+    outputs = lax.map(run_member, jnp.arange(math.prod(shape), dtype=jnp.int32))
+    return [output.reshape(shape + output.shape[1:]) for output in outputs]
+
+
+def on_every_core(function: Callable[..., T], *args: Any) -> T:
+    """Call a jitted function; under a `vmap` outside any `jit`, on a share of the batch in each of several threads.
+
+    Within one compiled program XLA runs loops one after another, so there the batch stays on one core.
+    """
+    if _cores_managed.value or not is_traced(args) or not on_cpu():
+        return function(*args)
+    leaves, inputs = jax.tree.flatten(args)
+    structures = []
+
+    def run_batch(levels: Sequence[Level], *operands: Array) -> list[Array]:
+        def batched(*operands: Array) -> list[Array]:
+            outputs, structure = jax.tree.flatten(function(*jax.tree.unflatten(inputs, operands)))
+            structures.append(structure)
+            return outputs
+
+        for level in levels:
+            batched = jax.vmap(batched, level.axes)
+        if not levels or is_traced(operands) or levels[-1].size < core_count():
+            return batched(*operands)
+        return _in_threads(batched, levels[-1], operands)
+
+    outputs = gather_vmaps(run_batch)(*leaves)
+    return jax.tree.unflatten(structures[-1], outputs)
+
+
+def _in_threads(batched: Callable[..., list[Array]], level: Level, operands: Sequence[Array]) -> list[Array]:
+    length, wide = -(-level.size // core_count()), working_float() == np.float64
+    shares = [np.arange(first, first + length) % level.size for first in range(0, level.size, length)]
+
+    def run_share(members: np.ndarray) -> list[Array]:
+        with jax.enable_x64(wide):
+            return jax.block_until_ready(
+                batched(*(x[members] if each else x for x, each in zip(operands, level.batched, strict=True)))
+            )
+
+    with ThreadPoolExecutor(len(shares)) as pool:
+        return [jnp.concatenate(parts)[: level.size] for parts in zip(*pool.map(run_share, shares), strict=True)]

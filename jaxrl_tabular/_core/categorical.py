@@ -3,7 +3,10 @@
 A row is held as running totals in integers, so that it sums to exactly 1 and an entry of probability 0 is never drawn.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
@@ -14,13 +17,13 @@ _NARROW = 8
 
 
 def edges_of(prob: Float[Array, "*rows K"]) -> UInt32[Array, "*rows K"]:
-    """Running totals that end at exactly 2³¹; the likeliest entry absorbs the rounding."""
+    """Running totals that end at exactly 2³¹; the likeliest entry absorbs the rounding. NumPy input stays in NumPy."""
+    xp: Any = np if isinstance(prob, np.ndarray) else jnp
     # Going through float32 makes a run the same whether or not 64 bits are enabled.
-    shares = jnp.round(jnp.asarray(prob, jnp.float32) * 2.0**31).astype(jnp.uint32)
-    running = jnp.cumsum(shares, -1, dtype=jnp.uint32)
-    likeliest = lax.argmax(shares, shares.ndim - 1, jnp.int32)[..., None]
-    from_likeliest = lax.broadcasted_iota(jnp.int32, shares.shape, shares.ndim - 1) >= likeliest
-    return jnp.where(from_likeliest, running + (jnp.uint32(2**31) - running[..., -1:]), running)
+    shares = xp.round(prob.astype(np.float32) * np.float32(2**31)).astype(np.uint32)
+    running = xp.cumsum(shares, -1, dtype=np.uint32)
+    from_likeliest = np.arange(prob.shape[-1]).reshape((1,) * (prob.ndim - 1) + (-1,)) >= shares.argmax(-1)[..., None]
+    return running + from_likeliest * (np.uint32(2**31) - running[..., -1:])
 
 
 def pick(edges: UInt32[Array, "*rows K"], row: tuple[Array, ...], bits: UInt32[Array, ""]) -> Int[Array, ""]:

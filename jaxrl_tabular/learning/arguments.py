@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl_tabular._core.batching import on_every_core
 from jaxrl_tabular._core.precision import caller_float, fresh_views
 from jaxrl_tabular.learning import driver, measuring
 from jaxrl_tabular.learning.policies import FixedPolicy, Policy
@@ -107,7 +108,7 @@ def run_checked(
         mdp = space if isinstance(space, MDP) else None
         task = measuring.Task(mdp, learner.learns_q, evaluated, acting, exploring_starts, learner.average_reward)
         job = job.replace(metrics=measuring.prepared(metrics, task, lambda: driver.first_snapshot.eval_shape(job)))
-    return driver.run(fresh_views(job))
+    return on_every_core(driver.run, fresh_views(job))
 
 
 def _initial(learner: Learner, action_mask: Any, terminal: Any, checks: Checks) -> Any:

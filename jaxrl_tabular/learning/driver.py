@@ -85,7 +85,7 @@ def _set_up(job: Job, longest_episode: int) -> tuple[Loop, RunState]:
     visits = jnp.zeros(job.action_mask.shape, jnp.int32) if job.counts_visits else None
     progress = Progress.beginning(learner, memory, streams, visits, job.dtype)
     state = RunState(progress, (jnp.zeros((), job.dtype),) * 3, jnp.int32(Status.OK), longest_episode)
-    return Loop(job.world.ready(job.dtype), learner, policy, discount, cap), state
+    return Loop(job.world, learner, policy, discount, cap), state
 
 
 def _outline(job: Job, longest_episode: int) -> RunState:
@@ -97,11 +97,11 @@ def _resumed(job: Job, saved: RunState, fresh: RunState) -> RunState:
         return jax.tree.structure(tree), [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(tree)]
 
     if job.counts_visits and saved.progress.clock.visits is None:
-        raise ValueError("This call needs visit counts, which the resumed run did not keep. Give it the metrics too.")
+        raise ValueError("This call needs visit counts, which the resumed run lacks. Give it the same metrics.")
     if layout(saved.progress) != layout(_outline(job, saved.longest_episode).progress):
         raise ValueError(
-            "resume must be the state of one run of the same kind of learner, on a model of the same shape, in the same "
-            "precision. Only numbers may change between the calls. To start from its values alone, use `initial=`."
+            "resume must be the state of one run of the same kind of learner, on a model of the same shape, in the "
+            "same precision. Only numbers may change between the calls. To keep its values alone, use `initial=`."
         )
     return saved.replace(
         progress=saved.progress._replace(memory=_resized(saved.progress.memory, fresh.progress.memory))

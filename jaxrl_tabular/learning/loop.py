@@ -59,14 +59,16 @@ class Loop(NamedTuple):
         def stretch(progress: Progress) -> Progress:
             progress = when(progress.clock.step == progress.episode_start, self._begin_episode, progress)
             if batching.on_cpu():
-                ended, terminated, progress = lax.while_loop(
-                    lambda carry: ~carry[0] & (carry[2].clock.step < step_limit),
+                stop = progress.episode_start + jnp.minimum(self.episode_cap, step_limit - progress.episode_start)
+                terminated, cut, progress = lax.while_loop(
+                    lambda carry: ~(carry[0] | (carry[1] is not None and carry[1])) & (carry[2].clock.step < stop),
                     lambda carry: self._take_step(carry[2]),
-                    (jnp.bool_(False), jnp.bool_(False), progress),
+                    (jnp.bool_(False), jnp.bool_(False) if self.world.cuts else None, progress),
                 )
             else:
                 # In lockstep, an inner loop would make every run wait for the longest episode.
-                ended, terminated, progress = self._take_step(progress)
+                terminated, cut, progress = self._take_step(progress)
+            ended = self._ends(terminated, cut, progress.clock.step - progress.episode_start)
             return when(ended, lambda progress: self._end_episode(progress, terminated), progress)
 
         return lax.while_loop(
@@ -74,6 +76,9 @@ class Loop(NamedTuple):
             stretch,
             progress,
         )
+
+    def _ends(self, terminated: Bool[Array, ""], cut: Any, length: Int[Array, ""]) -> Bool[Array, ""]:
+        return terminated | (cut is not None and cut) | (length >= self.episode_cap)
 
     def _agent(self, memory: Any, clock: Clock) -> Agent:
         return Agent(self.policy, self.learner.values(memory), clock, self.learner.needs_prob)
@@ -87,7 +92,7 @@ class Loop(NamedTuple):
         choice = self.world.choose(self._agent(progress.memory, progress.clock), state, True, bits)
         return progress._replace(agent_stream=agent_stream, choice=choice)
 
-    def _take_step(self, progress: Progress) -> tuple[Bool[Array, ""], Bool[Array, ""], Progress]:
+    def _take_step(self, progress: Progress) -> tuple[Bool[Array, ""], Any, Progress]:
         clock, memory, state = progress.clock, progress.memory, progress.state
         agent_stream, bits = progress.agent_stream.draw()
         age = clock.step - progress.episode_start
@@ -103,7 +108,7 @@ class Loop(NamedTuple):
             gamma=self.discount,
             first=age == 0,
             terminated=response.terminated,
-            ended=response.terminated | response.cut | (age + 1 >= self.episode_cap),
+            ended=self._ends(response.terminated, response.cut, age + 1),
             next_action=None,
             prob=prob,
             next_prob=None,
@@ -123,7 +128,7 @@ class Loop(NamedTuple):
             choice=choice,
             episode_reward=progress.episode_reward.plus(step.reward),
         )
-        return step.ended, step.terminated, progress
+        return response.terminated, response.cut, progress
 
     def _end_episode(self, progress: Progress, terminated: Bool[Array, ""]) -> Progress:
         clock = progress.clock

@@ -70,10 +70,8 @@ class EpsilonGreedy(Policy):
         return q.pick(state, bits * jnp.uint32(0x9E3779B9), among_all=explores)
 
     def expectation(self, q: Values, state: State, clock: Clock) -> Float[Array, ""]:
-        row, epsilon = q[state], clock.rate(self.epsilon, state)
-        allowed = rows.allowed(row)
-        mean = rows.total(jnp.where(allowed, row, 0)) / rows.total(allowed.astype(row.dtype))
-        return epsilon * mean + (1 - epsilon) * q.max(state)
+        epsilon = clock.rate(self.epsilon, state)
+        return epsilon * q.mean(state) + (1 - epsilon) * q.max(state)
 
 
 class Softmax(Policy):

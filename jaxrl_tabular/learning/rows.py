@@ -77,5 +77,10 @@ def evenly(flags: Bool[Array, "A"], dtype: jnp.dtype) -> Float[Array, "A"]:
     return weights / total(weights)
 
 
+def mean(row: Float[Array, "A"], allowed_count: Int[Array, ""] | None = None) -> Float[Array, ""]:
+    count = total(allowed(row).astype(jnp.int32)) if allowed_count is None else allowed_count
+    return total(jnp.where(allowed(row), row, 0)) / count.astype(row.dtype)
+
+
 def mean_under(probabilities: Float[Array, "A"], row: Float[Array, "A"]) -> Float[Array, ""]:
     return total(probabilities * jnp.where(allowed(row), row, 0))

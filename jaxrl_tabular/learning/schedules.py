@@ -1,6 +1,7 @@
 """Rates that change as a run goes on. Any rate takes a number or one of these."""
 
 import dataclasses
+import functools
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import jax
@@ -167,14 +168,23 @@ def checked(part: Part, checks: Checks | None = None, limits: dict[str, Any] = _
         if part.per not in ("step", "episode", "visit"):
             raise ValueError(f"per must be 'step', 'episode' or 'visit', but is {part.per!r}.")
         limits = {"start": _SIZE, "end": _SIZE, **limits, **_SCHEDULE_LIMITS}
-    names = [each.name for each in dataclasses.fields(part) if each.name in limits and not each.metadata.get("static")]  # type: ignore[arg-type]
-    return part.replace(**{name: _checked_rate(name, getattr(part, name), limits[name], checks) for name in names})
+    kind: type = type(part)
+    rates = {name: getattr(part, name) for name in _number_fields(kind) if name in limits}
+    changes = {name: _checked_rate(name, rate, limits[name], checks) for name, rate in rates.items()}
+    return part if all(changes[name] is rate for name, rate in rates.items()) else part.replace(**changes)
+
+
+@functools.lru_cache
+def _number_fields(kind: Any) -> list[str]:
+    return [each.name for each in dataclasses.fields(kind) if not each.metadata.get("static")]
 
 
 def _checked_rate(name: str, rate: Any, limit: tuple[str, Any], checks: Checks) -> Any:
     wording, holds = limit
     if rate is None and name == "step_size":
         return None
+    if isinstance(rate, float) and holds(rate):
+        return rate if isinstance(rate, np.float64) else np.float64(rate)
     if isinstance(rate, Schedule) and name != "planning_steps":
         ends = f"{wording}, as a value of {name}", holds
         return checked(rate, checks, {"start": ends, "end": ends})

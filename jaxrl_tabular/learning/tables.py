@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
 from jaxrl_tabular._core.kernel import read, write
@@ -34,6 +35,10 @@ class Values(Struct):
         """The value of the best allowed action."""
         return rows.largest(self[state])
 
+    def mean(self, state: Int[Array, ""]) -> Float[Array, ""]:
+        """The mean value of the allowed actions."""
+        return rows.mean(self[state])
+
     def pick(self, state: Int[Array, ""], bits: UInt32[Array, ""], among_all: Any = False) -> Int[Array, ""]:
         """One of the best actions, or with `among_all` one of the allowed ones, each as likely as the next."""
         row = self[state]
@@ -51,6 +56,7 @@ class Table(Values):
     # For step sizes that shrink: the moves made so far, and what rounding has left out of them.
     moves: Int[Array, "..."] | None
     left_out: Float[Array, "..."] | None
+    mean_value: Float[Array, "S"] | None = None
 
     @staticmethod
     def of(entries: Float[Array, "..."], step_size: Rate | None = 1.0) -> "Table":
@@ -66,6 +72,10 @@ class Table(Values):
         moves = jnp.zeros(entries.shape, jnp.int32) if counted else None
         return Table(entries, best_value, choices, moves, jnp.zeros_like(entries) if shrinks else None)
 
+    def keeping_means(self) -> Self:
+        """The same table, made quicker for a learner that asks for `mean` at every step."""
+        return self.replace(mean_value=jax.vmap(rows.mean)(self.entries))
+
     def __getitem__(self, index: Index) -> Float[Array, "..."]:
         return read(self.entries, *as_tuple(index))
 
@@ -74,6 +84,9 @@ class Table(Values):
 
     def max(self, state: Int[Array, ""]) -> Float[Array, ""]:
         return super().max(state) if self.best_value is None else read(self.best_value, state)
+
+    def mean(self, state: Int[Array, ""]) -> Float[Array, ""]:
+        return super().mean(state) if self.mean_value is None else read(self.mean_value, state)
 
     def pick(self, state: Int[Array, ""], bits: UInt32[Array, ""], among_all: Any = False) -> Int[Array, ""]:
         if self.choices is None:
@@ -91,17 +104,23 @@ class Table(Values):
         state, row = index[0], changed[index[0]]
         best = rows.largest(row)
         changed = changed.replace(best_value=write(self.best_value, state, value=best))
-        if self.choices is None:
-            return changed
-        choices = read(self.choices, state) & 0xFF00 | rows.as_bits(row >= best)
-        return changed.replace(choices=write(self.choices, state, value=choices))
+        allowed_count = None
+        if self.choices is not None:
+            allowed = read(self.choices, state) & 0xFF00
+            changed = changed.replace(choices=write(self.choices, state, value=allowed | rows.as_bits(row >= best)))
+            allowed_count = lax.population_count(allowed).astype(jnp.int32)
+        if self.mean_value is not None:
+            changed = changed.replace(mean_value=write(self.mean_value, state, value=rows.mean(row, allowed_count)))
+        return changed
 
     def add(self, index: Index, amount: Float[Array, ""]) -> Self:
         """The table with `amount` added to one entry."""
-        index = as_tuple(index)
+        return self._add(as_tuple(index), self[index], amount)
+
+    def _add(self, index: tuple[Array, ...], old: Float[Array, ""], amount: Float[Array, ""]) -> Self:
         if self.left_out is None:
-            return self.set(index, self[index] + amount)
-        entry = Total(self[index], read(self.left_out, *index)).plus(amount)
+            return self.set(index, old + amount)
+        entry = Total(old, read(self.left_out, *index)).plus(amount)
         return self.replace(left_out=write(self.left_out, *index, value=entry.left_out)).set(index, entry.rounded)
 
     def next_step_size(self, index: Index, step_size: Rate | None, clock: Clock) -> tuple[Self, Any]:
@@ -117,7 +136,8 @@ class Table(Values):
     ) -> Self:
         """entry += step size × weight × (target − entry). A `step_size` of None is the sample average."""
         table, size = self.next_step_size(index, step_size, clock)
-        return table.add(index, size * weight * (target - table[index]))
+        old = table[index]
+        return table._add(as_tuple(index), old, size * weight * (target - old))
 
 
 def step_after(moves: Int[Array, "*shape"], step_size: Any, dtype: Any) -> Float[Array, "*shape"]:

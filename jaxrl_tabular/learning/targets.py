@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_tabular._core.struct import Struct, field
 from jaxrl_tabular.learning.policies import Policy
-from jaxrl_tabular.learning.protocol import Learner, Step
+from jaxrl_tabular.learning.protocol import Learner, Setup, Step
 from jaxrl_tabular.learning.schedules import Rate
 from jaxrl_tabular.learning.tables import Values
 
@@ -64,6 +64,10 @@ class Bootstrapping(Learner):
     @property
     def needs_prob(self) -> bool:  # type: ignore[override]
         return self.target_policy is not None
+
+    def init(self, setup: Setup) -> Any:
+        table = super().init(setup)
+        return table.keeping_means() if isinstance(self.target, Expected) else table
 
     def evaluated_policy(self, policy: Policy) -> Policy | None:
         return None if isinstance(self.target, Max) else self.target_policy or policy

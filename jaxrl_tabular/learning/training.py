@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxrl_tabular._core.precision import is_traced
+from jaxrl_tabular._core.precision import caller_float, is_traced
 from jaxrl_tabular.learning import arguments
 from jaxrl_tabular.learning.protocol import Learner
 from jaxrl_tabular.learning.records import MOST_STEPS, Budget
@@ -86,7 +86,7 @@ def train(
         checks,
         mdp,
         key=key,
-        world=Simulation(mdp.unlabelled(), bool(exploring_starts)),
+        world=Simulation.of(mdp, bool(exploring_starts), caller_float()),
         learner=learner,
         policy=policy,
         budget=Budget(amount, np.bool_(in_episodes)),  # type: ignore[arg-type]

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl_tabular._core.kernel import write
-from jaxrl_tabular._core.precision import is_traced
+from jaxrl_tabular._core.precision import caller_float, is_traced
 from jaxrl_tabular._core.struct import Struct, field
 from jaxrl_tabular.learning import arguments
 from jaxrl_tabular.learning.policies import Policy
@@ -22,7 +22,7 @@ from jaxrl_tabular.learning.training import train
 from jaxrl_tabular.learning.worlds import Playback
 from jaxrl_tabular.mdp.arguments import LONGEST_COUNT, checks_for, require_key, size
 from jaxrl_tabular.mdp.checks import Checks, is_index
-from jaxrl_tabular.mdp.host_arrays import as_floats, as_numbers, namespace, require_memory, surely
+from jaxrl_tabular.mdp.host_arrays import as_numbers, namespace, require_memory, surely
 from jaxrl_tabular.mdp.model import MDP
 
 
@@ -233,13 +233,13 @@ def _playback(transitions: Any, action_mask: Any, checks: Checks) -> Playback:
     at_cuts = actions("next_action", next_state, ~cut) if "next_action" in columns else -1
     prob = next_prob = None
     if "prob" in columns:
-        prob = as_floats(columns["prob"])
+        prob = columns["prob"].astype(caller_float())
         require("prob", (prob > 0) & (prob <= 1 + 1e-6), "above 0 and at most 1")
         next_prob = xp.where(cut, 0, xp.roll(prob, -1))
     return Playback(
         state=state,
         action=action,
-        reward=as_floats(columns["reward"]),
+        reward=columns["reward"].astype(caller_float()),
         next_state=next_state,
         terminated=terminated,
         cut=cut,

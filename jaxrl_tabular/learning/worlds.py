@@ -1,8 +1,9 @@
 """Where a run's experience comes from: a model, or a log of transitions."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxrl_tabular._core.kernel import read, when
@@ -51,9 +52,7 @@ class Response(NamedTuple):
 
 
 class World(Struct):
-    def ready(self, dtype: Any) -> "World":
-        """The same world with its tables in the form that the loop reads."""
-        raise NotImplementedError
+    cuts: ClassVar[bool] = False  # Whether a `Response` says that an episode is cut; otherwise that is None.
 
     def reward_size(self) -> Float[Array, ""]:
         """No reward is larger in magnitude."""
@@ -75,20 +74,18 @@ class World(Struct):
 
 
 class Simulation(World):
-    mdp: MDP
-    exploring_starts: bool = field(static=True)
-    sampler: Any = None
+    sampler: Sampler
+    first_actions: Bool[Array, "S A"] | None  # For exploring starts.
 
-    def ready(self, dtype: Any) -> "Simulation":
-        mdp = self.mdp
-        if self.exploring_starts:
-            anywhere = ~mdp.terminal | mdp.terminal.all()
-            mdp = Struct.replace(mdp, start=anywhere.astype(jnp.float32) / anywhere.sum(dtype=jnp.float32))
-        return self.replace(sampler=Sampler.of(mdp, dtype))
+    @staticmethod
+    def of(mdp: MDP, exploring_starts: bool, dtype: Any) -> "Simulation":
+        if not exploring_starts:
+            return Simulation(Sampler.of(mdp, dtype), None)
+        anywhere = (~mdp.terminal | mdp.terminal.all()).astype(np.float32)
+        return Simulation(Sampler.of(Struct.replace(mdp, start=anywhere / anywhere.sum()), dtype), mdp.action_mask)
 
     def reward_size(self) -> Float[Array, ""]:
-        noise = 0 if self.sampler.reward_std is None else 6 * self.sampler.reward_std.max()
-        return jnp.abs(self.sampler.reward).max() + noise
+        return self.sampler.reward_size
 
     def start(self, step: Int[Array, ""], stream: Stream) -> tuple[Stream, State]:
         stream, bits = stream.draw()
@@ -96,12 +93,12 @@ class Simulation(World):
 
     def choose(self, agent: Agent, state: State, first: Any, bits: Bits) -> Choice:
         def explore(choice: Choice) -> Choice:
-            allowed = read(self.mdp.action_mask, state)
+            allowed = read(self.first_actions, state)
             prob = None if choice.prob is None else 1 / rows.total(allowed.astype(choice.prob.dtype))
             return Choice(rows.any_of(allowed, bits), prob)
 
         choice = self.look_ahead(agent, state, bits)
-        return when(first, explore, choice) if self.exploring_starts else choice
+        return choice if self.first_actions is None else when(first, explore, choice)
 
     def respond(self, step: Int[Array, ""], state: State, action: Array, stream: Stream) -> tuple[Stream, Response]:
         bits = noise_bits = None
@@ -110,7 +107,7 @@ class Simulation(World):
         if self.sampler.reward_std is not None:
             stream, noise_bits = stream.draw()
         next_state, reward, terminated = self.sampler.step(state, action, bits, noise_bits)
-        return stream, Response(next_state, reward, terminated, cut=False)
+        return stream, Response(next_state, reward, terminated, cut=None)
 
     def look_ahead(self, agent: Agent, next_state: State, bits: Bits) -> Choice:
         return agent.choice(next_state, agent.act(next_state, bits))
@@ -130,10 +127,7 @@ class Playback(World):
     next_prob: Any
     lacks_next_action: bool = field(static=True)
     lacks_next_prob: bool = field(static=True)
-
-    def ready(self, dtype: Any) -> "Playback":
-        floats = {name: getattr(self, name) for name in ("reward", "prob", "next_prob")}
-        return self.replace(**{name: None if x is None else x.astype(dtype) for name, x in floats.items()})
+    cuts: ClassVar[bool] = True
 
     def reward_size(self) -> Float[Array, ""]:
         return jnp.abs(self.reward).max()

@@ -83,7 +83,7 @@ class MDP(Struct):
         return editing.replace(self, **changes)
 
     def state_index(self, name: Any = None, /, **fields: Any) -> int:
-        """The index of a state, from its name or its fields: `state_index((3, 0))` or `state_index(row=3, column=0)`."""
+        """The index of a state, from its name or fields: `state_index((3, 0))` or `state_index(row=3, column=0)`."""
         from jaxrl_tabular.mdp import summary
 
         return summary.index_of(self, "states", name, fields)

@@ -128,7 +128,7 @@ def _clock(array: xr.DataArray, taken: list[Hashable]) -> Hashable:
     def irregularity(name: str) -> float:
         # Within a run too, the budget's clock ticks evenly and the other does not.
         ticks = np.diff(array[name].values.astype(float), axis=array[name].get_axis_num(_along(array, name)), prepend=0)
-        return np.nanstd(ticks) / max(np.nanmean(ticks), 1e-300)
+        return float(np.nanstd(ticks)) / max(float(np.nanmean(ticks)), 1e-300)
 
     if clocks:
         return min(clocks, key=irregularity)

@@ -160,7 +160,7 @@ class Runs:
                 usable &= np.isfinite(values).all(axis=(1, 2))[:, None]
                 announce_failures(count, bad.size, without_value=int((~usable[:, 0]).sum()))
             elif failed == "drop":
-                usable = ~bad.any(axis=1)
+                usable &= ~bad.any(axis=1)
             else:
                 values = np.where(bad, np.float64(failed), values)
         return cls(values, usable, count)

@@ -26,7 +26,7 @@ def run(program: Any, operands: Sequence[Array]) -> list[Array]:
             return _Masked(axes, None).evaluate(program, operands)
 
         for axis, level in zip(axes, levels, strict=True):
-            function = jax.vmap(function, tuple(0 if each else None for each in level.batched), axis_name=axis)
+            function = jax.vmap(function, level.axes, axis_name=axis)
         return function(*operands)
 
     return batching.gather_vmaps(run_batch)(*operands)

@@ -102,7 +102,7 @@ class Traces(Bootstrapping):
     kind: Kind = field(static=True)
 
     def init(self, setup: Setup) -> Traced:
-        stored = super().init(setup).replace(best_value=None, choices=None)
+        stored = super().init(setup).replace(best_value=None, choices=None, mean_value=None)
         entries, zero = stored.entries, jnp.zeros((), setup.dtype)
         # One place more than there are entries, as an entry is written to the end of the list before it is counted.
         live = (jnp.zeros(entries.size + 1, jnp.int32),) * entries.ndim
