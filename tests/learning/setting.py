@@ -103,6 +103,14 @@ def assert_frequencies(counts, probabilities):
     np.testing.assert_array_less(np.abs(counts - total * probabilities), 4.5 * error + 1e-6)
 
 
+def reachable():
+    """The states in which an agent can come to act."""
+    found = START > 0
+    for _ in range(S):
+        found[NEXT_STATE[(found[:, None] & MASK)[..., None] & ~TERMINATED]] = True
+    return found
+
+
 def exact_q(policy=None):
     """Q of a policy, or Q*, by plain iteration. 0.9⁴⁰⁰ is below rounding."""
     v = np.zeros(S)

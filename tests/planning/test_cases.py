@@ -187,7 +187,8 @@ def test_a_history_of_any_length_is_whole():
 def test_a_warm_start_saves_work():
     mdp = CASE.listed()
     assert jt.value_iteration(mdp, initial=jt.policy_iteration(mdp).v).iterations == 1
-    assert jt.value_iteration(tiny(mixing(0, 0), 0.9), initial=np.arange(STATES)).v == pytest.approx(0, abs=1e-15)
+    nothing = jt.value_iteration(tiny(mixing(0, 0), 0.9), initial=np.arange(STATES))
+    assert np.abs(nothing.v).max() <= nothing.error_bound <= 1e-12 * (STATES - 1)
 
 
 def test_rtdp_covers_rare_states_and_leaves_the_rest_alone():

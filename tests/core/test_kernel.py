@@ -1,0 +1,131 @@
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl_tabular as jt
+from jaxrl_tabular._core import batching
+from jaxrl_tabular._core.kernel import kernel, read, repeat, when, write
+
+SIZE = 50
+
+
+def walk(table, turns, stride):
+    """Reads, writes, scatters in and out of range, branches and nested loops."""
+
+    def turn(i, carry):
+        table, total = carry
+        place = i * stride % SIZE
+        table = write(table, place, value=read(table, (place + 1) % SIZE) + 1)
+        table = table.at[place + 5].add(2.0)
+        table = when(place % 2 == 0, lambda t: repeat(place % 3, lambda j, t: t.at[j].max(t[place]), t), table)
+        return table, total + jax.lax.cond(i % 2 == 0, lambda: table[-1 - place], lambda: jnp.float32(1))
+
+    return kernel(lambda table: repeat(turns, turn, (table, jnp.float32(0))))(table)
+
+
+def walk_in_numpy(table, turns, stride):
+    table, total = table.copy(), 0.0
+    for i in range(turns):
+        place = i * stride % SIZE
+        table[place] = table[(place + 1) % SIZE] + 1
+        table[place + 5 : place + 6] += 2
+        for j in range(place % 3 if place % 2 == 0 else 0):
+            table[j] = max(table[j], table[place])
+        total += table[-1 - place] if i % 2 == 0 else 1
+    return table, total
+
+
+@pytest.mark.parametrize("on_cpu", [True, False], ids=["native", "lockstep"])
+def test_a_kernel_equals_its_numpy_transcription_under_nested_vmaps(monkeypatch, on_cpu):
+    monkeypatch.setattr(batching, "on_cpu", lambda: on_cpu)
+    table, turns, strides = np.arange(SIZE, dtype=np.float32), np.array([0, 7, 90]), np.array([3, 7])
+    tables, totals = jax.jit(jax.vmap(jax.vmap(walk, (None, 0, None)), (None, None, 0)))(table, turns, strides)
+    for i, j in np.ndindex(2, 3):
+        expected = walk_in_numpy(table, turns[j], strides[i])
+        np.testing.assert_array_equal(tables[i, j], expected[0])
+        assert totals[i, j] == expected[1]
+
+
+def test_a_kernel_may_ignore_an_operand():
+    assert jax.jit(kernel(lambda x, unused: x + (unused & 0)))(1, 2) == 1
+
+
+def test_a_kernel_that_cannot_be_native_is_still_right():
+    def rotate(table):
+        return repeat(3, lambda i, table: jnp.sort(table).at[jnp.array([0, 1])].add(100.0), table)
+
+    table = np.arange(SIZE, dtype=np.float32)
+    np.testing.assert_array_equal(jax.jit(kernel(rotate))(table), rotate(table))
+
+
+def test_no_turn_in_lockstep_selects_between_whole_tables(monkeypatch):
+    monkeypatch.setattr(batching, "on_cpu", lambda: False)
+    text = jax.jit(jax.vmap(walk)).lower(np.zeros((3, SIZE), np.float32), np.arange(3), np.arange(3)).as_text()
+    assert "stablehlo.while" in text
+    assert not re.search(rf"stablehlo.select \S+, (\S+), (?!\1 ).*3x{SIZE}xf32", text)
+
+
+def test_an_eager_vmap_that_is_shared_unevenly_between_threads_keeps_its_order(monkeypatch):
+    monkeypatch.setattr(batching, "core_count", lambda: 3)
+    scale = jax.jit(lambda x, by: {"product": x * by})
+    result = jax.vmap(lambda x: batching.on_every_core(scale, x, np.float32(2)))(jnp.arange(7.0))
+    np.testing.assert_array_equal(result["product"], 2 * np.arange(7))
+
+
+def loop_bodies(text):
+    """The compiled computations that run inside a loop."""
+    bodies = dict(re.findall(r"^(%\S+) \(.*?\{\n(.*?)^\}", text, re.MULTILINE | re.DOTALL))
+    inside = set(re.findall(r"body=(%[\w.-]+)", text))
+    for _ in bodies:
+        inside |= {name for each in inside for name in re.findall(r"(?:calls|to_apply)=(%[\w.-]+)", bodies[each])}
+    return "\n".join(bodies[name] for name in inside)
+
+
+class PlainArrayLearner(jt.Learner):
+    """Keeps a table of its own with ordinary indexing, and reads it after the write."""
+
+    def init(self, setup):
+        return super().init(setup), jnp.zeros(setup.action_mask.shape)
+
+    def values(self, memory):
+        return memory[0]
+
+    def update(self, memory, step):
+        q, seen = memory
+        before = seen[step.next_state].sum()
+        seen = seen.at[step.state, step.action].add(1)
+        return q.add(step.entry(), step.reward / seen[step.state, step.action] + 1 / (1 + before)), seen
+
+
+@pytest.mark.skipif(not batching.on_cpu(), reason="It reads what XLA compiles for a CPU.")
+@pytest.mark.parametrize(
+    "learner",
+    [
+        jt.expected_sarsa(None),
+        jt.n_step_sarsa(0.1, 4),
+        jt.mc_control(first_visit=True),
+        jt.sarsa_lambda(0.1, 0.8),
+        jt.double_q_learning(0.1),
+        jt.dyna_q(0.1, 5),
+        PlainArrayLearner(),
+    ],
+    ids=lambda learner: type(learner).__name__,
+)
+def test_a_run_is_one_native_function_whose_loops_copy_no_table(learner):
+    states = 30_011
+    rng = np.random.default_rng(0)
+    mdp = jt.from_outcomes(
+        rng.integers(0, states, (states, 3, 2)), np.full((states, 3, 2), 0.5), rng.random((states, 3)), discount=0.9
+    )
+    train = jax.jit(lambda key, mdp: jt.train(key, mdp, learner, jt.epsilon_greedy(0.1), steps=100_000))
+    compiled = train.lower(jax.random.key(0), mdp).compile()
+    text = compiled.as_text()
+    assert 'inlineable="false",xla_cpu_small_call="true"' in text
+    copied = [
+        np.prod([int(n) for n in re.findall(r"\d+", shape)])
+        for shape in re.findall(r"\[([\d,]*)\]\S* copy\(", loop_bodies(text))
+    ]
+    assert max(copied) < 100
