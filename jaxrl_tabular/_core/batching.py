@@ -69,10 +69,17 @@ def gather_vmaps(run_batch: Callable[..., list[Array]], levels: tuple[Level, ...
 
     @function.def_vmap
     def add_level(size: int, batched: Sequence[bool], *operands: Array) -> tuple[list[Array], list[bool]]:
-        outputs = gather_vmaps(run_batch, (*levels, Level(size, tuple(batched))))(*operands)
+        wider = (*levels, Level(size, tuple(batched)))
+        outputs = run_batch(wider, *operands) if _outside_transforms() else gather_vmaps(run_batch, wider)(*operands)
         return outputs, [True] * len(outputs)
 
     return function
+
+
+def _outside_transforms() -> bool:
+    here = core.get_opaque_trace_state()
+    with jax.core.eval_context():
+        return here == core.get_opaque_trace_state()
 
 
 def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
@@ -125,23 +132,32 @@ def on_every_core(function: Callable[..., T], *args: Any) -> T:
 
         for level in levels:
             batched = jax.vmap(batched, level.axes)
-        if not levels or is_traced(operands) or levels[-1].size < core_count():
-            return batched(*operands)
-        return _in_threads(batched, levels[-1], operands)
+        if levels and _outside_transforms() and min(levels[-1].size, core_count()) > 1:
+            return _in_threads(batched, levels[-1], operands)
+        return batched(*operands)
 
     outputs = gather_vmaps(run_batch)(*leaves)
     return jax.tree.unflatten(structures[-1], outputs)
 
 
 def _in_threads(batched: Callable[..., list[Array]], level: Level, operands: Sequence[Array]) -> list[Array]:
-    length, wide = -(-level.size // core_count()), working_float() == np.float64
-    shares = [np.arange(first, first + length) % level.size for first in range(0, level.size, length)]
+    wide = working_float() == np.float64
 
-    def run_share(members: np.ndarray) -> list[Array]:
+    def run_share(members: slice) -> list[Array]:
+        share = (x[members] if each else x for x, each in zip(operands, level.batched, strict=True))
         with jax.enable_x64(wide):
-            return jax.block_until_ready(
-                batched(*(x[members] if each else x for x, each in zip(operands, level.batched, strict=True)))
-            )
+            return jax.block_until_ready(batched(*share))
 
-    with ThreadPoolExecutor(len(shares)) as pool:
-        return [jnp.concatenate(parts)[: level.size] for parts in zip(*pool.map(run_share, shares), strict=True)]
+    return _joined(*in_shares(run_share, level.size, -(-level.size // core_count())))
+
+
+def in_shares(run_share: Callable[[slice], T], count: int, length: int) -> tuple[list[T], int]:
+    """Run each share of a batch in a thread. All have one length, so the last overlaps; by how much is returned."""
+    firsts = [min(first, count - length) for first in range(0, count, length)]
+    with ThreadPoolExecutor(len(firsts)) as pool:
+        return list(pool.map(run_share, [slice(first, first + length) for first in firsts])), -count % length
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _joined(shares: Sequence[Any], overlap: int) -> Any:
+    return jax.tree.map(lambda *parts: jnp.concatenate([*parts[:-1], parts[-1][overlap:]]), *shares)

@@ -1,6 +1,6 @@
 """The loop of acting and learning, written once, for one run."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 from jax import lax
@@ -131,8 +131,21 @@ class Loop(NamedTuple):
         return response.terminated, response.cut, progress
 
     def _end_episode(self, progress: Progress, terminated: Bool[Array, ""]) -> Progress:
-        clock = progress.clock
+        clock, gone = progress.clock, dict.fromkeys(["state", "action", "reward", "first", "prob"], cast(Any, None))
+        next_action, next_prob = progress.choice or (None, None)
+        last = Step(
+            next_state=progress.state,
+            gamma=self.discount,
+            terminated=terminated,
+            ended=jnp.bool_(True),
+            next_action=next_action,
+            next_prob=next_prob,
+            policy=self.policy,
+            clock=clock.replace(step=clock.step - 1),
+            **gone,
+        )
         return progress._replace(
+            memory=self.learner.end_episode(progress.memory, last),
             clock=clock.replace(episode=clock.episode + 1),
             episode_start=clock.step,
             episode_reward=Total.zero(self.discount.dtype),

@@ -100,7 +100,7 @@ class Step(Struct):
     def ratio(self, target_policy: Policy | None, values: Values, *, of_next: bool = False) -> Any:
         """The importance ratio π(A|S) / b(A|S) of this action or the next, which is 1 without a target policy."""
         if target_policy is None:
-            return jnp.ones_like(self.reward)
+            return jnp.ones_like(self.gamma)
         if of_next:
             wanted = read(target_policy.probabilities(values, self.next_state, self.next_clock), self.next_action)
             return jnp.where(self.terminated, 1, wanted / self.next_prob)
@@ -153,6 +153,13 @@ class Learner(Struct):
     def update(self, memory: Any, step: Step) -> Any:
         """The memory after one step. Touch only the entries that change; `when` and `repeat` branch and loop."""
         raise NotImplementedError
+
+    def end_episode(self, memory: Any, last: Step) -> Any:
+        """The memory after an episode has ended, which follows the `update` of its last step.
+
+        `last` holds only where that step led: its `state`, `action`, `reward`, `first` and `prob` are None.
+        """
+        return memory
 
     def values(self, memory: Any) -> Values:
         """The values that the policy acts on and the run returns."""

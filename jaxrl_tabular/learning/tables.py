@@ -123,21 +123,29 @@ class Table(Values):
         entry = Total(old, read(self.left_out, *index)).plus(amount)
         return self.replace(left_out=write(self.left_out, *index, value=entry.left_out)).set(index, entry.rounded)
 
-    def next_step_size(self, index: Index, step_size: Rate | None, clock: Clock) -> tuple[Self, Any]:
+    def next_step_size(
+        self, index: Index, step_size: Rate | None, clock: Clock, only_if: Any = True
+    ) -> tuple[Self, Any]:
         """Count a move of one entry, and return the table and the step size of that move."""
         if self.moves is None:
             return self, clock.rate(1.0 if step_size is None else step_size)
         earlier = read(self.moves, *as_tuple(index))
-        counted = self.replace(moves=write(self.moves, *as_tuple(index), value=earlier + 1))
+        counted = self.replace(moves=write(self.moves, *as_tuple(index), value=earlier + only_if))
         return counted, step_after(earlier, step_size, self.entries.dtype)
 
     def move(
-        self, index: Index, target: Float[Array, ""], step_size: Rate | None, clock: Clock, weight: Any = 1
+        self,
+        index: Index,
+        target: Float[Array, ""],
+        step_size: Rate | None,
+        clock: Clock,
+        weight: Any = 1,
+        only_if: Any = True,
     ) -> Self:
-        """entry += step size × weight × (target − entry). A `step_size` of None is the sample average."""
-        table, size = self.next_step_size(index, step_size, clock)
+        """entry += step size × weight × (target − entry), `only_if`. A `step_size` of None is the sample average."""
+        table, size = self.next_step_size(index, step_size, clock, only_if)
         old = table[index]
-        return table._add(as_tuple(index), old, size * weight * (target - old))
+        return table._add(as_tuple(index), old, jnp.where(only_if, size * weight * (target - old), 0))
 
 
 def step_after(moves: Int[Array, "*shape"], step_size: Any, dtype: Any) -> Float[Array, "*shape"]:

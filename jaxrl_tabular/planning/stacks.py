@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -30,17 +29,11 @@ def solve_stack(solve: Callable[..., Solution], models: MDP, **options: Any) -> 
     length = min(count, -(-count // (cores * _ALIGNED_LENGTH)) * _ALIGNED_LENGTH)
     tables = jax.tree.map(np.asarray, models.unlabelled()) if cores > 1 else models.unlabelled()
 
-    def solve_share(first: int) -> Solution:
-        # The last share overlaps the one before, so that all have one shape.
-        start = min(first, count - length)
-        share = jax.tree.map(lambda table: table[start : start + length], tables)
-        with batching.cores_managed():
-            solution = call_in_float64(solve_each, share, given)
-        return jax.tree.map(lambda field: field[first - start :], solution)
+    def solve_share(members: slice) -> Solution:
+        return call_in_float64(solve_each, jax.tree.map(lambda table: table[members], tables), given)
 
-    with ThreadPoolExecutor(cores) as pool:
-        shares = list(pool.map(solve_share, range(0, count, length)))
-    solution = jax.tree.map(lambda *parts: np.concatenate(parts), *shares)
+    shares, overlap = batching.in_shares(solve_share, count, length)
+    solution = jax.tree.map(lambda *parts: np.concatenate([*parts[:-1], parts[-1][overlap:]]), *shares)
     failed = solution.status == Status.INVALID_INPUT if "max_iterations" in given else ~solution.converged
     for index in np.flatnonzero(failed)[:1]:
         try:

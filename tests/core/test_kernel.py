@@ -1,4 +1,5 @@
 import re
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -70,9 +71,15 @@ def test_no_turn_in_lockstep_selects_between_whole_tables(monkeypatch):
 
 def test_an_eager_vmap_that_is_shared_unevenly_between_threads_keeps_its_order(monkeypatch):
     monkeypatch.setattr(batching, "core_count", lambda: 3)
-    scale = jax.jit(lambda x, by: {"product": x * by})
+    threads = []
+
+    def scale(x, by):
+        threads.append(threading.current_thread())
+        return {"product": x * by}
+
     result = jax.vmap(lambda x: batching.on_every_core(scale, x, np.float32(2)))(jnp.arange(7.0))
     np.testing.assert_array_equal(result["product"], 2 * np.arange(7))
+    assert sum(thread is not threading.main_thread() for thread in threads) == 3
 
 
 def loop_bodies(text):

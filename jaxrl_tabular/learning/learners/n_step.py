@@ -1,9 +1,9 @@
 """Learners that wait n steps before they update an entry."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Int
 
 from jaxrl_tabular._core.kernel import read, repeat
@@ -17,12 +17,14 @@ from jaxrl_tabular.mdp.arguments import size
 from jaxrl_tabular.mdp.checks import Checks
 
 _LONGEST_WAIT = 1_000_000
+# A loop within each step costs more than this many multiplications.
+_MOST_WRITTEN_OUT = 8
 
 
 class Memory(NamedTuple):
     table: Table
     ring: Log
-    oldest: Int[Array, ""]
+    newest: Int[Array, ""]
     waiting: Int[Array, ""]
 
 
@@ -38,29 +40,37 @@ class NStep(Bootstrapping):
         return memory.table
 
     def update(self, memory: Memory, step: Step) -> Memory:
-        table, ring, oldest, waiting = memory
-        wrap = len(ring.amount) - 1
-        ratio = step.ratio(self.target_policy, table)
-        ring = ring.put((oldest + waiting) & wrap, step.entry(self.learns_q), step.reward, ratio)
-        newest, last_ratio = oldest + waiting, self.bootstrap_ratio(table, step)
+        table, ring, newest, waiting = memory
+        newest = (newest + 1) & (len(ring.amount) - 1)
+        ring = ring.put(newest, step.entry(self.learns_q), step.reward, step.ratio(self.target_policy, table))
+        due = waiting == self.n - 1
+        earlier = self.n - 1 if self.n <= _MOST_WRITTEN_OUT else jnp.where(due, waiting, 0)
+        return self._update_oldest(Memory(table, ring, newest, waiting + 1), earlier, step, due)
 
-        def look_back(back: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            place = (newest - back) & wrap
+    def end_episode(self, memory: Memory, last: Step) -> Memory:
+        return repeat(memory.waiting, lambda _, memory: self._update_oldest(memory, memory.waiting - 1, last), memory)
+
+    def _update_oldest(self, memory: Memory, earlier: Any, step: Step, due: Any = True) -> Memory:
+        """If `due`, learn about the oldest step that waits, which came `earlier` steps before this one."""
+        table, ring, newest, waiting = memory
+
+        def place(back: Any) -> Array:
+            return (newest - back) & (len(ring.amount) - 1)
+
+        def look_back(back: Any, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             gain, weight = carry
-            return read(ring.amount, place) + step.gamma * gain, weight * ring.ratio_at((place + 1) & wrap)
+            return read(ring.amount, place(back + 1)) + step.gamma * gain, weight * ring.ratio_at(place(back))
 
-        def update_oldest(carry: tuple[Array, Table]) -> tuple[Array, Table]:
-            waiting, table = carry
-            place = (newest - waiting + 1) & wrap
-            last = step.reward + self.bootstrap(table, step), jnp.ones_like(step.reward) * last_ratio
-            gain, weight = repeat(waiting - 1, lambda back, carry: look_back(back + 1, carry), last)
-            weight = weight if self.learns_q else weight * ring.ratio_at(place)
-            return waiting - 1, table.move(ring.entry_at(place), gain, self.step_size, step.clock, weight)
-
-        # When the episode ends, nothing more will come, and every entry that waits is updated, oldest first.
-        may_wait = jnp.where(step.ended, 0, self.n - 1)
-        waiting, table = lax.while_loop(lambda carry: carry[0] > may_wait, update_oldest, (waiting + 1, table))
-        return Memory(table, ring, (newest - waiting + 1) & wrap, waiting)
+        gain = read(ring.amount, newest) + self.bootstrap(table, step)
+        carry = gain, jnp.ones_like(gain) * self.bootstrap_ratio(table, step)
+        if isinstance(earlier, int):
+            gain, weight = functools.reduce(lambda carry, back: look_back(back, carry), range(earlier), carry)
+        else:
+            gain, weight = repeat(earlier, look_back, carry)
+        oldest = place(waiting - 1)
+        weight = weight if self.learns_q else weight * ring.ratio_at(oldest)
+        table = table.move(ring.entry_at(oldest), gain, self.step_size, step.clock, weight, only_if=due)
+        return Memory(table, ring, newest, waiting - due)
 
 
 def _n_step(target: Target, step_size: Any, n: Any, initial: Any, target_policy: Any) -> Learner:

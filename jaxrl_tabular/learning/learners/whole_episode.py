@@ -50,21 +50,24 @@ class WholeEpisode(Learner):
         raise NotImplementedError
 
     def update(self, memory: Memory, step: Step) -> Memory:
-        length = memory.length + 1
         log = memory.log.put(memory.length, step.entry(self.learns_q), *self.logged(memory.table, step))
+        return memory._replace(log=log, length=memory.length + 1)
+
+    def end_episode(self, memory: Memory, last: Step) -> Memory:
+        length, zero = memory.length, jnp.zeros_like(last.gamma)
 
         def backward(back: Array, carry: tuple[Log, Any]) -> tuple[Log, Any]:
             log, later = carry
-            gain, weight, later = self.look_back(memory._replace(log=log), length - 1 - back, later, step)
+            gain, weight, later = self.look_back(memory._replace(log=log), length - 1 - back, later, last)
             return log.amend(length - 1 - back, gain, weight), later
 
         def forward(place: Array, memory: Memory) -> Memory:
-            return self.apply(memory, log.entry_at(place), read(log.amount, place), log.ratio_at(place), step)
+            return self.apply(memory, log.entry_at(place), read(log.amount, place), log.ratio_at(place), last)
 
-        due = jnp.where(step.terminated if self.needs_whole_episodes else step.ended, length, 0)
-        log, _ = repeat(due, backward, (log, (jnp.zeros_like(step.reward), jnp.ones_like(step.reward))))
+        due = jnp.where(last.terminated, length, 0) if self.needs_whole_episodes else length
+        log, _ = repeat(due, backward, (memory.log, (zero, zero + 1)))
         memory = repeat(due, forward, memory._replace(log=None))  # type: ignore[arg-type]
-        return memory._replace(log=log, length=jnp.where(step.ended, 0, length))
+        return memory._replace(log=log, length=jnp.int32(0))
 
 
 class MonteCarlo(WholeEpisode):
