@@ -23,6 +23,8 @@ from jaxrl_tabular._core.precision import is_traced, working_float
 
 T = TypeVar("T")
 
+_LONG_COPY = 1024
+
 _cores_managed = jax.make_user_context(False)
 
 
@@ -105,13 +107,21 @@ def _run_in_turn(function: Callable[..., list[Array]], levels: Sequence[Level], 
         for depth, level in enumerate(reversed(levels)):
             place = lax.rem(lax.div(number, jnp.int32(math.prod(shape[depth + 1 :]))), jnp.int32(level.size))
             own = [
-                lax.dynamic_index_in_dim(operand, place, keepdims=False) if batched else operand
+                _member(operand, place) if batched else operand
                 for operand, batched in zip(own, level.batched, strict=True)
             ]
         return function(*own)
 
     outputs = lax.map(run_member, jnp.arange(math.prod(shape), dtype=jnp.int32))
     return [output.reshape(shape + output.shape[1:]) for output in outputs]
+
+
+def _member(batch: Array, place: Array) -> Array:
+    if batch.ndim <= 2 or batch.size < _LONG_COPY * len(batch):
+        return lax.dynamic_index_in_dim(batch, place, keepdims=False)
+    # XLA copies a flat array at the speed of memory, but a short last axis one number at a time.
+    flat = lax.dynamic_index_in_dim(batch.reshape(len(batch), -1), place, keepdims=False)
+    return lax.optimization_barrier(flat).reshape(batch.shape[1:])
 
 
 def on_every_core(function: Callable[..., T], *args: Any) -> T:

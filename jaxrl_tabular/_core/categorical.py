@@ -10,10 +10,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
+from jaxrl_tabular._core import random
 from jaxrl_tabular._core.kernel import read
 
 # Up to this many entries, comparing with every edge at once beats bisection.
 _NARROW = 8
+# From this many on, a guide that leads to within a few entries saves more turns of bisection than it costs.
+_WIDE, _ENTRIES_PER_CELL = 32, 4
 
 
 def edges_of(prob: Float[Array, "*rows K"]) -> UInt32[Array, "*rows K"]:
@@ -26,9 +29,29 @@ def edges_of(prob: Float[Array, "*rows K"]) -> UInt32[Array, "*rows K"]:
     return running + from_likeliest * (np.uint32(2**31) - running[..., -1:])
 
 
-def pick(edges: UInt32[Array, "*rows K"], row: tuple[Array, ...], bits: UInt32[Array, ""]) -> Int[Array, ""]:
-    """Draw an index from one row."""
+def guide_to(edges: UInt32[Array, "*rows K"]) -> Int[Array, "*rows G+1"] | None:
+    """For wide rows, the index that is drawn at each of G + 1 evenly spaced points (Chen and Asau's guide table)."""
+    xp: Any = np if isinstance(edges, np.ndarray) else jnp
+    count = edges.shape[-1]
+    if count < _WIDE:
+        return None
+    cells = 1 << (count // _ENTRIES_PER_CELL).bit_length()
+    points = np.linspace(0, 2**31, cells + 1).clip(max=2**31 - 1).astype(np.uint32)
+    points = points.reshape((1,) * (edges.ndim - 1) + (-1,))
+    low = xp.zeros((*edges.shape[:-1], cells + 1), np.int32)
+    while half := count >> 1:
+        low, count = xp.where(points >= xp.take_along_axis(edges, low + half - 1, -1), low + half, low), count - half
+    return low
+
+
+def pick(
+    edges: UInt32[Array, "*rows K"], row: tuple[Array, ...], bits: UInt32[Array, ""], guide: Array | None = None
+) -> Int[Array, ""]:
+    """Draw an index from one row. A `guide_to` the edges makes that faster, and does not change it."""
     width = edges.shape[-1]
+    if guide is not None:
+        first, last = read(guide, *row, random.below(bits, guide.shape[-1] - 1), count=2)
+        return pick_between(edges, row, first, last, bits)
     if width > _NARROW:
         return pick_between(edges, row, jnp.int32(0), jnp.int32(width - 1), bits)
     index = jnp.int32(0)
@@ -41,7 +64,7 @@ def pick_between(edges: Array, row: tuple[Array, ...], first: Array, last: Array
     """Draw an index from a row whose probability all lies from `first` to `last`, by bisection."""
 
     def halve(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        # The number of turns does not depend on the draw, so the processor predicts the loop.
+        # The number of turns depends only on the range, so the processor can predict the loop.
         low, count = carry
         half = count >> 1
         return jnp.where(bits >> 1 >= read(edges, *row, low + half - 1), low + half, low), count - half

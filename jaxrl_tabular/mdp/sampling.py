@@ -20,6 +20,7 @@ class Sampler(Struct):
     """A model's tables in the form that sampling reads. Make it once, outside the loop, with `Sampler.of`."""
 
     edges: UInt32[Array, "S A K"]
+    guide: Int[Array, "S A G"] | None
     arrival: UInt32[Array, "#S #A #K"]  # Twice the next state, plus 1 if the episode ends.
     reward: Float[Array, "#S #A #K"]
     reward_std: Float[Array, "S A"] | None
@@ -44,7 +45,7 @@ class Sampler(Struct):
         self, state: Int[Array, ""], action: Int[Array, ""], bits: Any, noise_bits: Any = None
     ) -> tuple[Int[Array, ""], Float[Array, ""], Bool[Array, ""]]:
         """The next state, the reward and whether the episode ends. The reward is noisy if `noise_bits` are given."""
-        outcome = categorical.pick(self.edges, (state, action), bits)
+        outcome = categorical.pick(self.edges, (state, action), bits, self.guide)
         # An index is clamped into range, so an axis of length 1 broadcasts.
         arrival, reward = (read(table, state, action, outcome) for table in (self.arrival, self.reward))
         if self.reward_std is not None and noise_bits is not None:
@@ -56,8 +57,10 @@ def _sampler(outcomes: Outcomes, reward_std: Any, start: Any, dtype: Any) -> Sam
     xp: Any = np if isinstance(start, np.ndarray) else jnp
     reward, possible = outcomes.reward.astype(dtype), start > 0
     reward_std = None if reward_std is None else reward_std.astype(dtype)
+    edges = categorical.edges_of(outcomes.prob)
     return Sampler(
-        edges=categorical.edges_of(outcomes.prob),
+        edges=edges,
+        guide=categorical.guide_to(edges),
         arrival=2 * xp.asarray(outcomes.next_state, np.uint32) + outcomes.terminated.astype(np.uint32),
         reward=reward,
         reward_std=reward_std,

@@ -59,6 +59,19 @@ def test_outcomes_are_drawn_as_often_as_they_should_be_and_impossible_ones_never
     np.testing.assert_allclose(np.bincount(drawn, minlength=prob.size) / len(drawn), prob[0], atol=2e-4)
 
 
+@pytest.mark.parametrize("width", [32, 1000])
+def test_a_guide_changes_no_draw(width):
+    rng = np.random.default_rng(0)
+    prob = rng.random((3, width)) ** [[1], [20], [1]] * (rng.random((3, width)) < [[1], [1], [0.2]])
+    edges = categorical.edges_of(prob / prob.sum(1, keepdims=True))
+    guide = categorical.guide_to(edges)
+    np.testing.assert_array_equal(jax.jit(categorical.guide_to)(edges), guide)
+    bits = np.concatenate([EXTREME_BITS, EVEN_BITS, 2 * edges.ravel() - 1, 2 * edges.ravel()])
+    pick = jax.jit(jax.vmap(lambda row, bits: categorical.pick(edges, (row,), bits, guide), (None, 0)))
+    for row in range(3):
+        np.testing.assert_array_equal(pick(row, bits), np.searchsorted(edges[row], bits >> 1, "right"))
+
+
 def test_a_rare_last_outcome_keeps_its_probability():
     edges = categorical.edges_of(np.array([0.5, 0.5 - 1e-8, 1e-8]))
     assert np.diff(edges)[-1] == round(1e-8 * 2**31)
