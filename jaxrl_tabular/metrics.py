@@ -42,6 +42,11 @@ class _ValueError(Metric):
     def prepared(self, task: Any) -> "_ValueError":
         truth, weights = self.truth, self.weights
         if truth is None:
+            if not task.evaluated_is_known:
+                raise ValueError(
+                    "This learner estimates the values of the policy that acted, so its error cannot be measured "
+                    "without it. Give `policy` to `replay`, or the metric its `truth`."
+                )
             exact = _exact(task, task.evaluated)
             truth = exact.q if task.learns_q else exact.v
         if weights is None:

@@ -41,6 +41,13 @@ class Struct:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
+class DimLabels(Struct):
+    """Making one tells an enclosing sweep what the entries along a dimension of its results are called."""
+
+    dim: str = field(static=True)
+    labels: Any = field(static=True)  # An array, or None if they have no labels.
+
+
 @contextlib.contextmanager
 def watching_structs() -> Iterator[list[Struct]]:
     """Yield a list that gains each `Struct` made in the block, outside any transform that the block opens."""

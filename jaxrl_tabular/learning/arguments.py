@@ -106,7 +106,8 @@ def run_checked(
     )
     if metrics:
         mdp = space if isinstance(space, MDP) else None
-        task = measuring.Task(mdp, learner.learns_q, evaluated, acting, exploring_starts, learner.average_reward)
+        known = policy.is_given or learner.evaluated_policy(policy) is not policy
+        task = measuring.Task(mdp, learner.learns_q, evaluated, known, acting, exploring_starts, learner.average_reward)
         job = job.replace(metrics=measuring.prepared(metrics, task, lambda: driver.first_snapshot.eval_shape(job)))
     return on_every_core(driver.run, fresh_views(job))
 

@@ -12,11 +12,11 @@ from jaxrl_tabular._core.kernel import kernel, repeat
 from jaxrl_tabular._core.random import Stream
 from jaxrl_tabular._core.status import Status
 from jaxrl_tabular._core.struct import Struct, field
-from jaxrl_tabular.learning.loop import Loop, Progress
+from jaxrl_tabular.learning.loop import MOST_STEPS, Loop, Progress
 from jaxrl_tabular.learning.measuring import Snapshot
 from jaxrl_tabular.learning.policies import FixedPolicy, Policy
 from jaxrl_tabular.learning.protocol import Learner, Setup
-from jaxrl_tabular.learning.records import CURVES, MOST_STEPS, Budget, Recorder
+from jaxrl_tabular.learning.records import CURVES, Budget, Recorder
 from jaxrl_tabular.learning.results import Run, RunState
 from jaxrl_tabular.learning.worlds import World
 
@@ -46,6 +46,7 @@ class Job(Struct):
     longest_episode: int = field(static=True)
     paused_episode: int = field(static=True)  # The longest episode that can be under way when the budget runs out.
     most_outcomes: int = field(static=True)
+    ends_mid_episode: Any = None  # Of a log. That is no more a fault than a budget that runs out in an episode.
 
 
 @jax.jit
@@ -155,8 +156,9 @@ def _judged(
     diverged = ~jnp.all((jnp.abs(values) < limit) | (~job.action_mask if learner.learns_q else False))
 
     unwanted = ~job.cap_was_asked_for | (loop.episode_cap < job.episode_cap) | learner.needs_whole_episodes
-    cut_off = (unwanted & (progress.truncations > 0)) | (clock.step == MOST_STEPS)
-    cut_off |= learner.stores_episodes & (clock.episode == 0)
+    excused = job.ends_mid_episode is not None and learner.needs_whole_episodes and job.ends_mid_episode
+    cut_off = (unwanted & (progress.truncations > excused)) | (clock.step == MOST_STEPS)
+    cut_off |= learner.stores_episodes & (clock.episode == excused)
     status = jnp.where(cut_off, Status.CUT_OFF, Status.OK)
     status = jnp.where(diverged, Status.DIVERGED, status)
     valid = job.valid & (earlier_status != Status.INVALID_INPUT)

@@ -15,6 +15,8 @@ from jaxrl_tabular.learning.schedules import Clock
 from jaxrl_tabular.learning.totals import Total
 from jaxrl_tabular.learning.worlds import Agent, Choice, World
 
+MOST_STEPS = 2**31 - 1
+
 
 class Progress(NamedTuple):
     """Everything that changes during a run."""
@@ -54,7 +56,7 @@ class Loop(NamedTuple):
     episode_cap: Int[Array, ""]
 
     def advance(self, progress: Progress, step_limit: Array, episode_limit: Array) -> Progress:
-        """Go on until either count reaches its limit."""
+        """Go on until either count reaches its limit, or a run with no limit on its steps has diverged."""
 
         def stretch(progress: Progress) -> Progress:
             progress = when(progress.clock.step == progress.episode_start, self._begin_episode, progress)
@@ -71,11 +73,13 @@ class Loop(NamedTuple):
             ended = self._ends(terminated, cut, progress.clock.step - progress.episode_start)
             return when(ended, lambda progress: self._end_episode(progress, terminated), progress)
 
-        return lax.while_loop(
-            lambda progress: (progress.clock.step < step_limit) & (progress.clock.episode < episode_limit),
-            stretch,
-            progress,
-        )
+        def goes_on(progress: Progress) -> Bool[Array, ""]:
+            # An agent that acts on NaN tends to be stuck, and would take every episode that is left to the cap.
+            best = self.learner.values(progress.memory).max(progress.state) if self.learner.learns_q else 0.0
+            hopeless = ~jnp.isfinite(best) & (step_limit == MOST_STEPS)
+            return (progress.clock.step < step_limit) & (progress.clock.episode < episode_limit) & ~hopeless
+
+        return lax.while_loop(goes_on, stretch, progress)
 
     def _ends(self, terminated: Bool[Array, ""], cut: Any, length: Int[Array, ""]) -> Bool[Array, ""]:
         return terminated | (cut is not None and cut) | (length >= self.episode_cap)
@@ -121,7 +125,7 @@ class Loop(NamedTuple):
             step = step.replace(next_action=choice.action, next_prob=choice.prob)
         progress = progress._replace(
             clock=step.next_clock,
-            memory=self.learner.update(memory, step),
+            memory=self._updated(memory, step),
             world_stream=world_stream,
             agent_stream=agent_stream,
             state=step.next_state,
@@ -129,6 +133,17 @@ class Loop(NamedTuple):
             episode_reward=progress.episode_reward.plus(step.reward),
         )
         return response.terminated, response.cut, progress
+
+    def _updated(self, memory: Any, step: Step) -> Any:
+        try:
+            return self.learner.update(memory, step)
+        except (TypeError, ValueError) as error:
+            if "None" in str(error):
+                error.add_note(
+                    "step.next_action is None unless the learner's class sets `looks_ahead = True`, and step.prob "
+                    "unless it sets `needs_prob = True`."
+                )
+            raise
 
     def _end_episode(self, progress: Progress, terminated: Bool[Array, ""]) -> Progress:
         clock, gone = progress.clock, dict.fromkeys(["state", "action", "reward", "first", "prob"], cast(Any, None))

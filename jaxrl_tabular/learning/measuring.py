@@ -56,6 +56,7 @@ class Task(NamedTuple):
         mdp: The model, or None in a replay without one.
         learns_q: Whether the snapshots hold Q or V.
         evaluated: The fixed policy whose values the learner estimates, or None for the optimal values.
+        evaluated_is_known: False in a replay whose learner evaluates the acting policy, if that was not given.
         acting: The policy that acts, if it is fixed.
         exploring_starts: Whether episodes begin anywhere, with any action.
         average_reward: Whether the values are differential.
@@ -64,6 +65,7 @@ class Task(NamedTuple):
     mdp: MDP | None
     learns_q: bool
     evaluated: Float[Array, "S A"] | None
+    evaluated_is_known: bool
     acting: Float[Array, "S A"] | None
     exploring_starts: bool
     average_reward: bool

@@ -3,13 +3,11 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tabular._core.kernel import write
-from jaxrl_tabular.learning.loop import Loop, Progress
+from jaxrl_tabular.learning.loop import MOST_STEPS, Loop, Progress
 
-MOST_STEPS = int(np.iinfo(np.int32).max)
 CURVES = ("return", "length", "reward", "step", "episode")
 
 
@@ -41,7 +39,8 @@ class Recorder(NamedTuple):
         after = loop.advance(
             before, jnp.where(budget.in_episodes, MOST_STEPS, limit), jnp.where(budget.in_episodes, limit, MOST_STEPS)
         )
-        latest = _means(before, after, self.latest)
+        abandoned = budget.in_episodes & (after.clock.episode < limit)
+        latest = tuple(jnp.where(abandoned, jnp.nan, mean) for mean in _means(before, after, self.latest))
         values = (*latest, after.clock.step, after.clock.episode)
         curves = tuple(write(curve, number, value=x) for curve, x in zip(self.curves, values, strict=True))
         return Recorder(limit, self.ahead - part + jnp.where(extra, records, 0), latest, curves), after

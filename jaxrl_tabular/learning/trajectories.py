@@ -12,9 +12,10 @@ from jaxrl_tabular._core.kernel import write
 from jaxrl_tabular._core.precision import caller_float, is_traced
 from jaxrl_tabular._core.struct import Struct, field
 from jaxrl_tabular.learning import arguments
+from jaxrl_tabular.learning.loop import MOST_STEPS
 from jaxrl_tabular.learning.policies import Policy
 from jaxrl_tabular.learning.protocol import Learner, Setup, Step
-from jaxrl_tabular.learning.records import MOST_STEPS, Budget
+from jaxrl_tabular.learning.records import Budget
 from jaxrl_tabular.learning.results import Run
 from jaxrl_tabular.learning.schedules import Clock
 from jaxrl_tabular.learning.tables import Table, Values
@@ -131,14 +132,14 @@ def replay(
     """Feed logged transitions to a learner, in order, as if it had just made them.
 
     An episode counts as cut wherever the next row does not start from `next_state`, and at the last row, unless it
-    terminated there.
+    terminated there. Monte Carlo discards such episodes, and its status says so unless the last is the only one.
 
     Args:
         key: A JAX key, for learners that draw at random.
         transitions: `Transitions`, or a mapping or DataFrame with its fields as columns, which hold indices.
         learner: Any learner.
         policy: The policy that acted. It is needed only for what the log lacks: Expected SARSA's probabilities,
-            importance ratios without `prob`, and SARSA's A′ at a cut without `next_action`.
+            importance ratios without `prob`, SARSA's A′ at a cut without `next_action`, and the truth for a metric.
         mdp: A model that gives the shape, the discount and the mask, and the truth for `metrics`.
         shape: Without a model, the numbers of states and of actions.
         discount: Without a model, γ.
@@ -174,6 +175,7 @@ def replay(
         budget=Budget(np.int32(len(log.state)), np.False_),  # type: ignore[arg-type]
         episode_cap=np.int32(min(len(log.state), MOST_STEPS)),
         cap_was_asked_for=np.True_,
+        ends_mid_episode=log.cut[-1],
         records=records,
         metrics=metrics,
         longest_episode=arguments.storage_for(len(log.state)) if learner.stores_episodes else 0,

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxrl_tabular._core.precision import is_traced
+from jaxrl_tabular._core.struct import DimLabels
 from jaxrl_tabular.mdp.checks import Checks, distributions, is_index
 from jaxrl_tabular.mdp.host_arrays import as_numbers, namespace
 from jaxrl_tabular.mdp.model import MDP
@@ -30,6 +31,8 @@ def checks_for(mdp: Any) -> Checks:
         raise ValueError(
             f"mdp is a stack of models, with shape {mdp.action_mask.shape[:-2]}. Use `jax.vmap` over it, or `sweep`."
         )
+    for dim in ("state", "action"):
+        DimLabels(dim, getattr(getattr(mdp.labels, f"{dim}s", None), "numbers", None))
     checks = Checks(mdp.labels)  # type: ignore[arg-type]
     checks.require(
         as_numbers("mdp", mdp.is_valid()),

@@ -119,6 +119,12 @@ class Names(Sequence[Any]):
         return ", ".join(f"{field} {part}" for field, part in zip(self.fields, parts, strict=True))
 
     @cached_property
+    def numbers(self) -> np.ndarray | None:
+        """The names as an array, if each is one number."""
+        is_numeric = len(self.axes) == 1 and set(map(type, self.axes[0])) <= {int, float}
+        return np.array(self.axes[0]) if is_numeric else None
+
+    @cached_property
     def _positions(self) -> list[dict[Any, int]]:
         return [{value: i for i, value in enumerate(axis)} for axis in self.axes]
 

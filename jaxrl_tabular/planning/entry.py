@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxrl_tabular._core.batching import one_at_a_time
+from jaxrl_tabular._core.batching import on_cpu, one_at_a_time
 from jaxrl_tabular._core.precision import call_in_float64, is_traced
 from jaxrl_tabular._core.status import ConvergenceError
 from jaxrl_tabular.mdp.checks import Checks
@@ -72,8 +72,17 @@ def is_fixed_point(solution: Solution, stopping: Stopping) -> Any:
     return solution.converged | (~stopping.capped & jnp.isfinite(solution.error_bound))
 
 
-def plan(method: Method, checks: Checks, mdp: MDP, stopping: Stopping, *inputs: Any) -> Any:
-    """Call a compiled method. A plain call that does not converge raises, unless it set `max_iterations`."""
+@functools.cache
+def _unoptimised(method: Method) -> Method:
+    """The code for discount 1 takes a second to optimise, which would save a small model a millisecond a call."""
+    return jax.jit(method, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def plan(method: Method, checks: Checks, mdp: MDP, stopping: Stopping, *inputs: Any, quick: bool = False) -> Any:
+    """Call a compiled method. A plain call that does not converge raises, unless it set `max_iterations`.
+
+    A `quick` method needs few iterations.
+    """
     mdp = mdp.unlabelled()
 
     def run(records: int) -> Any:
@@ -89,6 +98,8 @@ def plan(method: Method, checks: Checks, mdp: MDP, stopping: Stopping, *inputs: 
                 "Under a transform, a history needs a max_iterations that is not traced, to set its length."
             )
         return run(stopping.records)[0]
+    if quick and stopping.near_one and on_cpu() and _is_small(mdp):
+        method = _unoptimised(method)
     result, finding = run(_FIRST_RECORDS)
     if not (result.converged or stopping.capped):
         raise ConvergenceError(_explanation(checks, result, finding, stopping))
@@ -99,6 +110,10 @@ def plan(method: Method, checks: Checks, mdp: MDP, stopping: Stopping, *inputs: 
         result, _ = run(8 * len(result.history.backups))
     used = ~np.isnan(result.history.backups)
     return result.replace(history=jax.tree.map(lambda table: table[used], result.history))
+
+
+def _is_small(mdp: MDP) -> bool:
+    return mdp.num_states <= 256 and mdp.outcomes().prob.size <= 1 << 14
 
 
 def _explanation(checks: Checks, result: Any, finding: Finding, stopping: Stopping) -> str:

@@ -68,7 +68,7 @@ def evaluate_policy(
         v = arguments.state_values(checks, mdp, "initial", 0.0 if initial is None else initial)
     chosen = _by_backups if iterative else _by_linear_solve
     stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history)
-    return plan(chosen, checks, mdp, stopping, policy, v)
+    return plan(chosen, checks, mdp, stopping, policy, v, quick=not iterative)
 
 
 def _with_all_actions(problem: Problem, policy: Policy, solution: Solution) -> Solution:

@@ -70,7 +70,7 @@ def _solve_one(
             solution, _ = call_in_float64(compiled_solve, mdp.unlabelled(), brief, v, costs)
             if solution.converged:
                 return solution
-    return plan(compiled_solve, checks, mdp, stopping, v, StepCosts())
+    return plan(compiled_solve, checks, mdp, stopping, v, StepCosts(), quick=True)
 
 
 def policy_iteration(
@@ -111,7 +111,7 @@ def policy_iteration(
         if policy.ndim != 1:
             raise ValueError("initial_policy must be one action for each state, not probabilities.")
     stopping = arguments.stopping_for(checks, mdp, tol, max_iterations, history)
-    return plan(_policy_iteration, checks, mdp, stopping, v, policy)
+    return plan(_policy_iteration, checks, mdp, stopping, v, policy, quick=True)
 
 
 @planner

@@ -1,5 +1,6 @@
 """A score over two hyperparameters."""
 
+import re
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -29,8 +30,9 @@ def heatmap(
     ax: Any = None,
     **options: Any,
 ) -> Any:
-    """The mean over seeds at each pair of settings, as a coloured cell. A cell without a value is grey and crossed.
+    """The mean over seeds at each pair of settings, as a coloured cell.
 
+    A cell without a value is grey and crossed, and one whose value includes failed runs is hatched.
     A dimension that is given no role takes the first free one of `y`, `x`, `col` and `row`. Panels share one scale.
 
     Args:
@@ -81,6 +83,9 @@ def heatmap(
     for panel, part in parts:
         cells = part["estimate"].transpose(y, x).values
         image = panel.imshow(cells, cmap=palette, norm=norm, origin="lower", aspect="auto", interpolation="nearest")
+        for i, j in np.argwhere((part["failed"].transpose(y, x).values > 0) & np.isfinite(cells)):
+            hatching = {"fill": False, "hatch": "///", "edgecolor": "0.6", "linewidth": 0}
+            panel.add_patch(look.matplotlib("patches").Rectangle((j - 0.5, i - 0.5), 1, 1, **hatching))
         if annotate:
             write_values(panel, image, cells, size=8)
         panel.plot(*np.nonzero(np.isnan(cells))[::-1], "x", color="0.3", scalex=False, scaley=False)
@@ -111,5 +116,5 @@ def write_values(ax: "Axes", image: Any, cells: np.ndarray, size: float, offset:
         f"z.{0 if whole else decimals}f" if plain else ".2g" if largest < 100 and spread > 0.9 * largest else ".3g"
     )
     for i, j in np.argwhere(finite):
-        text = format(cells[i, j], pattern).replace("-", "−")
+        text = re.sub(r"e\+?(-?)0?", r"e\1", format(cells[i, j], pattern)).replace("-", "−")
         ax.text(j, i + offset, text, ha="center", va="center", size=size, color=inks[i, j])

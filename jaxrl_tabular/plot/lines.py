@@ -43,8 +43,8 @@ def curves(
     Args:
         data: Curves from a sweep, such as `results["return"]`; or a whole Dataset, or one `Run`, with `y`.
         y: The variable of a Dataset or the curve of a `Run` to draw; "return" by default.
-        x: The dimension or coordinate along the curves. By default "episode" or "step", whichever was the budget. One
-            that differs from seed to seed is averaged over the seeds.
+        x: The dimension or coordinate along the curves. By default "episode" or "step", whichever ticks more
+            evenly, as the budget's does. One that differs from seed to seed is averaged over the seeds.
         hue: The dimension that colours the lines; "seed" draws single runs.
         col: The dimension that makes columns of panels.
         row: The dimension that makes rows of panels.
@@ -68,7 +68,7 @@ def curves(
         ('return', 2)
     """
     if isinstance(getattr(data, "curves", None), Mapping) and not isinstance(data, Data):
-        data = xr.Dataset({name: ("record", np.asarray(curve)) for name, curve in data.curves.items()})
+        data = _curves_of(data)
     if isinstance(data, xr.Dataset):
         data = data.set_coords([name for name in ("episode", "step", x) if name in data and name != y])
         y = "return" if y is None and "return" in data else y
@@ -99,8 +99,8 @@ def sensitivity(
 ) -> Any:
     """A score against a hyperparameter: the mean over seeds at each setting, with its 95% confidence band.
 
-    Named settings, and those of a random search, are drawn as points with error bars. The other arguments are those
-    of `curves`.
+    Named settings, and those of a random search, are drawn as points with error bars. A point that includes failed
+    runs is crossed. The other arguments are those of `curves`.
 
     Args:
         data: One score for each run, such as `results["score"]`.
@@ -121,6 +121,17 @@ def sensitivity(
     return _lines(as_array(data), x, roles, style, band, label, (xscale, yscale), ax, options, marked=True)
 
 
+def _curves_of(run: Any) -> xr.Dataset:
+    """The curves of one run, or of those from one `vmap` over keys."""
+    if (ndim := np.ndim(run.curves["step"])) > 2:
+        raise ValueError("These runs have several batch axes. Use `sweep`, which names them, or index all but one.")
+    dims = ["seed", "record"][-ndim:]
+    curves = {name: np.asarray(curve) for name, curve in run.curves.items()}
+    own = {name: [f"{name}_dim_{axis}" for axis in range(curve.ndim - ndim)] for name, curve in curves.items()}
+    status = {"status": (dims[:-1], np.asarray(run.status))}
+    return xr.Dataset({name: (dims + own[name], curve) for name, curve in curves.items()}, status)
+
+
 def _clock(array: xr.DataArray, taken: list[Hashable]) -> Hashable:
     """The budget's clock is the one that reads the same in every run; failing that, the curves' own dimension."""
     clocks = [name for name in ("episode", "step") if name in array.coords and array[name].ndim and name not in taken]
@@ -128,7 +139,7 @@ def _clock(array: xr.DataArray, taken: list[Hashable]) -> Hashable:
     def irregularity(name: str) -> float:
         # Within a run too, the budget's clock ticks evenly and the other does not.
         ticks = np.diff(array[name].values.astype(float), axis=array[name].get_axis_num(_along(array, name)), prepend=0)
-        return float(np.nanstd(ticks)) / max(float(np.nanmean(ticks)), 1e-300)
+        return float(np.nanstd(ticks) / np.nanmean(ticks)) if np.nanmean(ticks) > 0 else np.inf
 
     if clocks:
         return min(clocks, key=irregularity)
@@ -142,7 +153,8 @@ def _along(array: xr.DataArray, x: Hashable) -> Hashable:
     """The dimension that `x` labels."""
     if x not in array.dims and (x not in array.coords or not array[x].ndim):
         choices = list(dict.fromkeys([*array.dims, *(name for name in array.coords if array[name].ndim)]))
-        raise ValueError(f"x={x!r} is not a dimension or coordinate of the data, which has {choices}.")
+        remedy = " Have the swept function return it too, as in `**run.curves`." * (x in ("step", "episode"))
+        raise ValueError(f"x={x!r} is not a dimension or coordinate of the data, which has {choices}.{remedy}")
     return "record" if "record" in array[x].dims else array[x].dims[-1]
 
 
@@ -236,6 +248,8 @@ def _draw(ax: "Axes", line: xr.Dataset, pen: dict[str, Any], label: str | None, 
     if not joined:
         pen["linestyle"] = "none"
     ax.plot(at, estimate, gid=look.SERIES, label=label, **pen)
+    if "marker" in pen and (failed := line["failed"].values[order] > 0).any():
+        ax.scatter(at[failed], estimate[failed], 40, "black", marker="x", linewidths=1, zorder=3)
     if np.isnan(low).all():
         return
     if joined and len(at) > 1:

@@ -153,7 +153,7 @@ def _name_winners(result: xr.Dataset, cells: xr.DataArray, axes: list[Hashable],
                 for end, value in (("smallest", tried.min()), ("largest", tried.max())):
                     if (there := found & (won == value)).any():
                         on_edge = on_edge | there
-                        share = f" (in {int(there.sum())} of {there.size} cases)" if there.size > 1 else ""
+                        share = f" (in {int(there.sum())} of {there.size} cases; see on_edge)" if there.size > 1 else ""
                         notices.append(f"{name}={value:g} is the {end} tried{share}")
             if not found.all():
                 won = (won if tried.dtype.kind in "iuf" else won.astype(object)).where(found)

@@ -92,7 +92,7 @@ def sweep(
         backend = scope.enter_context(contextlib.closing(_backend(executor)))
         traces = trace_groups(fn, groups, seeds is not None, scope)
         gatherer = Moments if reduce else Runs
-        layout = lay_out(dimensions, gatherer.last_dimension(seeds), [trace.outputs for trace in traces])
+        layout = lay_out(dimensions, gatherer.last_dimension(seeds), traces)
         gathered = gatherer(layout, settings, repeats)
         save_if_due = None
         if store is not None:

@@ -12,8 +12,9 @@ from jaxrl_tabular._core.memory import require_memory
 from jaxrl_tabular._core.status import FailedRunsWarning, Status
 from jaxrl_tabular.sweeps.axes import SEED, Dimension
 from jaxrl_tabular.sweeps.job import Block
-from jaxrl_tabular.sweeps.outputs import Output, Variable, merge_outputs
+from jaxrl_tabular.sweeps.outputs import Variable, merge_outputs
 from jaxrl_tabular.sweeps.tiling import Tiling
+from jaxrl_tabular.sweeps.tracing import Trace
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -32,7 +33,7 @@ class Layout:
 
     Attributes:
         dims: The swept dimensions, and then the one for seeds or their statistics, if there is one.
-        coords: The coordinates along those.
+        coords: The coordinates along those, and along the variables' own dimensions.
         variables: The variable that holds each output of the function.
         seeded: Whether the runs have seeds.
     """
@@ -60,8 +61,8 @@ class Layout:
         return xr.Dataset(data, coords, attrs)
 
 
-def lay_out(dimensions: Sequence[Dimension], last: Arrays, outputs: Sequence[Sequence[Output]]) -> Layout:
-    """The layout for some swept dimensions, the coordinate of the `last` one if any, and the outputs of each group."""
+def lay_out(dimensions: Sequence[Dimension], last: Arrays, traces: Sequence[Trace]) -> Layout:
+    """The layout for some swept dimensions, the coordinate of the `last` one if any, and the trace of each group."""
     coords: Arrays = {}
     for dimension in dimensions:
         coords[dimension.name] = (dimension.name,), dimension.labels
@@ -71,7 +72,21 @@ def lay_out(dimensions: Sequence[Dimension], last: Arrays, outputs: Sequence[Seq
         raise ValueError(f"The results use the name {clash.pop()!r} themselves. Give that axis another name.")
     dims = {dimension.name: len(dimension.labels) for dimension in dimensions}
     dims |= {name: len(values) for name, (_, values) in last.items()}
-    return Layout(dims, coords | last, merge_outputs(outputs, {*coords, *own}), bool(last))
+    variables = merge_outputs([trace.outputs for trace in traces], {*coords, *own})
+    return Layout(dims, coords | last | _shared_labels(variables, traces), variables, bool(last))
+
+
+def _shared_labels(variables: Mapping[str, Variable], traces: Sequence[Trace]) -> Arrays:
+    """Labels for the variables' own dimensions, where all models agree. Without them `.sel` would go by position."""
+    lengths = {dim: length for v in variables.values() for dim, length in zip(v.dims, v.shape, strict=True)}
+    coords: Arrays = {}
+    for dim, length in lengths.items():
+        offers = [each.labels for trace in traces for each in trace.labels if each.dim == dim]
+        if offers and all(offer is not None for offer in offers):
+            longest = max(offers, key=len)
+            if len(longest) == length and all(np.array_equal(offer, longest[: len(offer)]) for offer in offers):
+                coords[dim] = (dim,), longest
+    return coords
 
 
 def warn_of_failures(counts: np.ndarray, runs: int) -> None:

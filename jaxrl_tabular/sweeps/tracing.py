@@ -18,7 +18,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxrl_tabular._core import batching, fingerprint, precision
-from jaxrl_tabular._core.struct import Struct, watching_structs
+from jaxrl_tabular._core.struct import DimLabels, Struct, watching_structs
 from jaxrl_tabular.sweeps.groups import Group
 from jaxrl_tabular.sweeps.outputs import Output, name_outputs
 
@@ -41,11 +41,13 @@ class Trace:
         jaxpr: Takes the bits of a key and the group's columns; returns the outputs and then the run's status.
         consts: The arrays that the function closes over.
         outputs: What it returns.
+        labels: What the models that it used call their states and actions.
     """
 
     jaxpr: core.Jaxpr
     consts: list[Any]
     outputs: list[Output]
+    labels: list[DimLabels]
 
     @property
     def fingerprint(self) -> fingerprint.Fingerprint:
@@ -91,6 +93,7 @@ def trace_groups(
 
 def _trace(fn: Callable[..., Any], group: Group, seeded: bool) -> Trace:
     outputs: list[Output] = []
+    labels: list[DimLabels] = []
 
     def one_run(key_bits: jax.Array, *columns: jax.Array) -> list[jax.Array]:
         traced = iter(columns)
@@ -99,6 +102,7 @@ def _trace(fn: Callable[..., Any], group: Group, seeded: bool) -> Trace:
         with batching.cores_managed(), watching_structs() as made:
             returned = fn(*key, **arguments)
         outputs[:], arrays = name_outputs(returned, made)
+        labels[:] = (struct for struct in made if isinstance(struct, DimLabels))
         given = [array for output, array in zip(outputs, arrays, strict=True) if output.name == "status"]
         return [*arrays, _worst_status([*given, *_statuses(made)])]
 
@@ -119,7 +123,7 @@ def _trace(fn: Callable[..., Any], group: Group, seeded: bool) -> Trace:
         raise
     if precision.is_traced(consts):
         raise TypeError("sweep cannot run inside jit, vmap or grad. Put the transform inside the swept function.")
-    return Trace(jaxpr, consts, outputs)
+    return Trace(jaxpr, consts, outputs, labels)
 
 
 def _make_jaxpr(function: Callable[..., list[jax.Array]], inputs: Sequence[Any]) -> tuple[core.Jaxpr, list[Any]]:

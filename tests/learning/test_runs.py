@@ -47,6 +47,28 @@ def test_an_episode_that_never_ends_is_cut_and_says_so():
     assert jt.train(KEY, ENDLESS, jt.td(0.5), [0, 0], steps=200_000).truncations == 0
 
 
+def test_an_agent_that_acts_on_nan_is_stopped_and_its_curves_say_so():
+    run = trained("q_learning", KEY, 50.0, episodes=100_000)
+    assert run.status == jt.Status.DIVERGED and run.episodes < 25_000 and np.isnan(run.curves["return"]).all()
+
+
+def test_a_log_that_stops_in_an_episode_fails_monte_carlo_only_if_it_has_no_whole_one():
+    log = {"state": [1, 1], "action": [0, 0], "reward": [2, 5], "next_state": [3, 3]}
+    run = replay(jt.mc_prediction(), **log, terminated=[True, False])
+    assert (run.status, run.v[1]) == (jt.Status.OK, 2)
+    assert replay(jt.mc_prediction()).status == jt.Status.CUT_OFF
+    assert replay(jt.mc_prediction(), **log, terminated=[False, True]).status == jt.Status.CUT_OFF
+
+
+def test_a_learner_that_did_not_ask_for_the_next_action_is_told_how_to():
+    class Forgetful(jt.Learner):
+        def update(self, q, step):
+            return q.set(step.entry(), q[step.next_state, step.next_action])
+
+    with pytest.raises((TypeError, ValueError), match="looks_ahead = True"):
+        train(Forgetful())
+
+
 def test_counts_totals_and_averages_stay_right_past_the_reach_of_float32():
     steps, coin = 3 * 2**24 + 1, jt.from_outcomes([[[0, 0]]], [[[0.5, 0.5]]], [[[1, 2]]], discount=0)
     run = jt.train(KEY, coin, jt.td(None), [0], steps=steps, records=3, metrics={"visits": jt.metrics.visits()})
@@ -184,6 +206,7 @@ def replay(learner=None, **changes):
         (lambda: replay(reward=None), "lacks the columns"),
         (lambda: replay(reward=[0, 1]), "one shape"),
         (lambda: replay(jt.sarsa(0.1)), "Give `policy`"),
+        (lambda: jt.replay(KEY, columns(LOG), jt.td(0.1), mdp=MODEL, metrics={"e": jt.metrics.rms_error()}), "acted"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(call, message):

@@ -172,3 +172,24 @@ def test_bad_arguments_are_refused_before_a_figure_is_opened(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jt.plot.sensitivity(study(**dict.fromkeys([*"abcde", "seed"], (0, 1))), **options)
     assert not plt.get_fignums()
+
+
+def test_a_task_without_episodes_is_drawn_against_steps_whatever_else_was_recorded():
+    def train(key):
+        learner, metrics = jt.q_learning(0.1), {"visits": jt.metrics.visits()}
+        return jt.train(key, jt.problems.river_swim(), learner, jt.epsilon_greedy(0.1), steps=200, metrics=metrics)
+
+    for run in train(jax.random.key(0)), jax.vmap(train)(jax.random.split(jax.random.key(0), 3)):
+        ax = jt.plot.curves(run, y="reward")
+        assert ax.get_xlabel() == "step" and ax.lines[0].get_xdata()[-1] == 200
+
+
+def test_settings_with_failed_runs_are_marked():
+    status = np.zeros((2, 3, 5), int)
+    status[1, 2, 0] = jt.Status.DIVERGED
+    dims = ["a", "b", "seed"]
+    score = xr.DataArray(np.arange(30.0).reshape(status.shape), {"b": [1, 2, 3], "run_status": (dims, status)}, dims)
+    with pytest.warns(jt.FailedRunsWarning):
+        cells, lines = jt.plot.heatmap(score, x="b", y="a"), jt.plot.sensitivity(score, x="b", band=None)
+    assert [patch.get_xy() for patch in cells.patches] == [(1.5, 0.5)]
+    assert [marks.get_offsets().tolist() for marks in lines.collections] == [[[3, 27]]]

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import xarray as xr
 
 import jaxrl_tabular as jt
 from jaxrl_tabular._core.batching import on_cpu
@@ -45,3 +46,13 @@ def test_a_swept_discount_keeps_its_digits_and_a_bad_one_is_flagged():
     with pytest.warns(jt.FailedRunsWarning, match=r"1 of 2 runs failed \(1 INVALID_INPUT\)"):
         results = jt.sweep(lambda discount: jt.solve(mdp.replace(discount=discount)).v, {"discount": [0.9999, 1.5]})
     np.testing.assert_allclose(results["result"].squeeze(), [10_000, np.nan], rtol=1e-9)
+
+
+def test_states_that_are_named_by_numbers_are_selected_by_name(tmp_path):
+    def best(states):
+        return jt.solve(jt.from_function(lambda s, a: (s, s * a), states=states, actions=[10, 20], discount=0))
+
+    results = jt.sweep(best, {"states": jt.static({"few": [1, 2], "more": [1, 2, 3]})}, store=tmp_path)
+    np.testing.assert_array_equal(results["q"].sel(state=1, action=20), [20, 20])
+    assert xr.open_zarr(tmp_path).equals(results)
+    assert "state" not in jt.sweep(best, {"states": jt.static({"low": [1, 2], "high": [2, 3]})}).coords
