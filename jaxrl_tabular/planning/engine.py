@@ -14,17 +14,21 @@ from jaxrl_tabular.mdp.transitions import take
 from jaxrl_tabular.planning.graph import FreeCycles
 from jaxrl_tabular.planning.linear import MOST_SWEEPS, Level, reduce_residual
 from jaxrl_tabular.planning.loops import extremes, largest, while_loop
+from jaxrl_tabular.planning.plateaus import ceiling, may_have_plateaus
 from jaxrl_tabular.planning.problem import Problem, best_actions, rows_of
 from jaxrl_tabular.planning.solution import History
 from jaxrl_tabular.planning.step_costs import StepCosts
 from jaxrl_tabular.planning.stopping import Estimate, Fault, Finding, Stopping, blank_history, iterate
 
 # While the policy is still changing, an evaluation ends once it has cut the residual to this fraction.
-
 _FORCING = 0.2
 _SHALLOW_SWEEPS = 16
 _FIRST_BUDGET = 512
 _MOST_HORIZON_ITERATIONS = 10_000
+_MOST_CEILING_SWEEPS = 20_000
+# The passes near discount 1. After solving comes a proof from the length of the policy's own episodes and a `ceiling`,
+# and failing that, one from the length of the episodes of all policies that are nearly as good.
+_SOLVING, _OWN_EPISODES, _GOOD_EPISODES, _DONE = range(4)
 
 
 class Optimum(NamedTuple):
@@ -54,6 +58,16 @@ class _Search(NamedTuple):
     finding: Finding
 
 
+class _Passes(NamedTuple):
+    next: Int[Array, ""]
+    reward: Float[Array, "S A"]  # What the next pass pays,
+    start: _Search  # and where it starts.
+    found: tuple[_Search, Estimate, History | None]  # By the first pass, with the best bound so far.
+    horizon: Float[Array, ""]
+    neutral: Bool[Array, ""]  # A policy that is as good as any never ends,
+    place: Int[Array, ""]  # or the first pass found a fault, here.
+
+
 def optimise(
     problem: Problem,
     stopping: Stopping,
@@ -62,6 +76,7 @@ def optimise(
     v: Array | None = None,
     policy: Array | None = None,
     costs: StepCosts | None = None,
+    serving: Stopping | None = None,
 ) -> Optimum:
     """Find the optimal values and a policy that earns them.
 
@@ -72,6 +87,7 @@ def optimise(
         v: Values to start from.
         policy: Actions to start from.
         costs: What bounds the error at discount 1 if `stopping.near_one` is not set.
+        serving: If the result is a yardstick, what the method that it measures must reach.
     """
     if not stopping.near_one:
         search, estimate, history = _improve(
@@ -81,40 +97,53 @@ def optimise(
         return Optimum(estimate, q, actions, history, search.finding, None, problem.horizon)
 
     cycles = FreeCycles.of(problem)
+    start, zero = _start(problem, cycles, v, policy), jnp.zeros_like(problem.discount)
+    has_choice = problem.num_actions > 1
+    first_proof = jnp.where(has_choice and may_have_plateaus(problem), _OWN_EPISODES, _GOOD_EPISODES)
 
-    start = _start(problem, cycles, v, policy)
+    # The passes that bound the length of episodes run the same loop as the first, so it is compiled once.
+    def run_pass(state: _Passes) -> _Passes:
+        solving, own = state.next == _SOLVING, state.next == _OWN_EPISODES
+        summed, cancelled = (jnp.where(solving, size, 0) for size in (problem.summed, problem.cancelled))
+        task = problem.replace(reward=state.reward, summed=summed, cancelled=cancelled)
+        cap = jnp.where(solving, stopping.max_iterations, _MOST_HORIZON_ITERATIONS)
+        limits = stopping.replace(tol=jnp.where(solving, stopping.tol, 0), max_iterations=cap)
+        found = _improve(task, cycles, limits, exact & solving, state.start, v is not None)
+        search, estimate, history = jax.tree.map(lambda new, old: jnp.where(solving, new, old), found, state.found)
 
-    # The second pass, which bounds the length of episodes, runs the same loop as the first, so it is compiled once.
-    def run_pass(state: Any) -> Any:
-        passes, _, reward, start, first, _ = state
-        opening = passes == 0
-        summed, cancelled = (jnp.where(opening, size, 0) for size in (problem.summed, problem.cancelled))
-        task = problem.replace(reward=reward, summed=summed, cancelled=cancelled)
-        cap = jnp.where(opening, stopping.max_iterations, _MOST_HORIZON_ITERATIONS)
-        limits = stopping.replace(tol=jnp.where(opening, stopping.tol, 0), max_iterations=cap)
-        search, estimate, _ = found = _improve(task, cycles, limits, exact & opening, start, v is not None)
-        loose = ~(estimate.bound <= jnp.minimum(stopping.aim(estimate), 1e-3 * estimate.scale))
-        again = opening & loose & problem.can_end & estimate.finished & (search.finding.fault == Fault.NONE)
         slack, reward = _horizon_rewards(search, estimate)
-        start = _begin(jnp.zeros_like(search.v), reward, search.rows)._replace(stable=jnp.bool_(True))
-        first = jax.tree.map(lambda new, old: jnp.where(opening, new, old), (*found, slack), first)
-        return passes + 1, again, reward, start, first, (search.finding, _proved_horizon(search))
+        horizon = jnp.where(solving, jnp.inf, _proved_horizon(found[0]))
+        bound = jnp.where(horizon < jnp.inf, slack * horizon + search.rounding, jnp.inf)
+        if has_choice:
+            sweeps = jnp.where(own & (horizon < jnp.inf), jnp.minimum(horizon + 500, _MOST_CEILING_SWEEPS), 0)
+            above = largest(ceiling(problem, cycles, search.v, 2 * search.rounding, sweeps) - estimate.v)
+            bound = jnp.where(own, jnp.maximum(bound, above + search.rounding), bound)
+        tighter = bound < estimate.bound
+        estimate = estimate.replace(
+            bound=jnp.where(tighter, bound, estimate.bound), floor=jnp.where(tighter, bound, estimate.floor)
+        )
 
-    zero = jnp.zeros_like(problem.discount)
-    blank = start, Estimate.at(start.v, False), blank_history(stopping, start.v), zero
-    state = jnp.int32(0), jnp.bool_(True), problem.reward, start, blank, (Finding.of(), zero)
-    passes, *_, (search, estimate, history, slack), (doubt, horizon) = while_loop(
-        lambda state: state[1], run_pass, state
-    )
+        wanted = stopping.aim(estimate) if serving is None else serving.aim(estimate) / 10 * own
+        loose = ~(estimate.bound <= jnp.minimum(wanted, 1e-3 * estimate.scale))
+        provable = problem.can_end & estimate.finished & (search.finding.fault == Fault.NONE)
+        following = jnp.where(solving, first_proof, state.next + 1)
+        taken = search.rows[:, None] == jnp.arange(reward.size).reshape(reward.shape)
+        reward = jnp.where((following == _OWN_EPISODES) & ~taken, -jnp.inf, reward)
+        return _Passes(
+            next=jnp.where(loose & provable, following, _DONE).astype(jnp.int32),
+            reward=reward,
+            start=_begin(jnp.zeros_like(search.v), reward, search.rows)._replace(stable=jnp.bool_(True)),
+            found=(search, estimate, history),
+            horizon=jnp.where(horizon < jnp.inf, horizon, state.horizon),
+            neutral=(state.next == _GOOD_EPISODES) & found[0].finding.unbounded,
+            place=found[0].finding.state,
+        )
 
-    horizon = jnp.where(passes == 2, horizon, jnp.inf)
-    bound = jnp.where(horizon < jnp.inf, slack * horizon + search.rounding, jnp.inf)
-    tighter = bound < estimate.bound
-    estimate = estimate.replace(
-        bound=jnp.where(tighter, bound, estimate.bound), floor=jnp.where(tighter, bound, estimate.floor)
-    )
-    neutral = (passes == 2) & doubt.unbounded
-    finding = Finding.of(jnp.where(neutral, Fault.NEUTRAL_CYCLE.value, search.finding.fault), doubt.state)
+    blank = start, Estimate.at(start.v, False), blank_history(stopping, start.v)
+    passes = _Passes(jnp.int32(_SOLVING), problem.reward, start, blank, zero + jnp.inf, jnp.bool_(False), jnp.int32(0))
+    passes = while_loop(lambda state: state.next < _DONE, run_pass, passes)
+    (search, estimate, history), horizon = passes.found, passes.horizon
+    finding = Finding.of(jnp.where(passes.neutral, Fault.NEUTRAL_CYCLE.value, search.finding.fault), passes.place)
     q = jnp.where(cycles.inner, estimate.v[:, None], search.q) + estimate.shift
     if history is not None:
         last = jnp.sum(~jnp.isnan(history.backups)) - 1

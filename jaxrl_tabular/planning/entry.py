@@ -123,7 +123,15 @@ def _explanation(checks: Checks, result: Any, finding: Finding, stopping: Stoppi
     reached = f"The error bound is {result.error_bound:.3g} after {result.iterations} iterations, short of {wanted}"
     remedy = "Give a larger tol, or set max_iterations to get the last iterate back."
     if result.iterations >= stopping.max_iterations:
-        return f"{reached}: this method is too slow for this model, or the values are unbounded. Try `solve`. {remedy}"
+        return (
+            f"{reached}: this method is too slow for this model, or the values are unbounded. For discounted and total "
+            f"reward, `solve` is the fastest. {remedy}"
+        )
+    if result.error_bound == np.inf:
+        return (
+            "The error cannot be bounded: the values overflow, or a good policy's episodes last too long for float64. "
+            "Use a lower discount, or set max_iterations to get the values without a bound."
+        )
     return (
         f"{reached}, and float64 rounding allows no better: tol is too small for values of this size, the horizon is "
         f"too long, or the values overflow. {remedy}"

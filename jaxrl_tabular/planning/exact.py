@@ -6,29 +6,20 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxrl_tabular._core.batching import one_at_a_time
-from jaxrl_tabular.mdp.checks import Checks
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import arguments
+from jaxrl_tabular.planning.elimination import ends_soon_enough, expected_visits, iterate_or_eliminate
 from jaxrl_tabular.planning.graph import ending, leading_to
 from jaxrl_tabular.planning.linear import long_run_limit, solve_linear
 from jaxrl_tabular.planning.loops import largest
-from jaxrl_tabular.planning.policy_improvement import compiled_solve
 from jaxrl_tabular.planning.problem import Policy, Problem, epsilon
-from jaxrl_tabular.planning.solution import Solution
-from jaxrl_tabular.planning.step_costs import StepCosts
-
-
-def optimal_solution(mdp: MDP) -> Solution:
-    """`solve` in the precision at hand. Its values are NaN if any of them is unbounded."""
-    stopping = arguments.stopping_for(Checks(valid=mdp.is_valid()), mdp, None, None)
-    return compiled_solve(mdp.unlabelled(), stopping, None, StepCosts())[0]
 
 
 def policy_values(mdp: MDP, policy: Policy) -> Float[Array, "S"]:
     """The values of allowed actions `[S]` or probabilities `[S, A]`, which are not checked.
 
     At discount 1 a state from which the policy may collect rewards for ever gets `-inf` or `inf`, or NaN if its total
-    has no sign.
+    has no sign. With over 1,024 states, episodes that are too long for the precision at hand give NaN too.
     """
     return _policy_values(mdp.unlabelled(), policy, arguments.is_near_one(mdp.discount))
 
@@ -40,8 +31,19 @@ def _policy_values(mdp: MDP, policy: Policy, near_one: bool) -> Float[Array, "S"
         solved, rest = jnp.ones(chain.num_states, bool), jnp.zeros_like(chain.reward[:, 0])
         if near_one:
             solved, rest = lax.cond(chain.discount == 1, lambda: _classify(chain), lambda: (solved, rest))
-        moves = chain.transitions.scaled(jnp.where(solved, chain.discount, 0))
-        return jnp.where(solved, solve_linear(moves.expect, jnp.where(solved, chain.reward[:, 0], 0)), rest)
+        factor, reward = jnp.where(solved, chain.discount, 0), jnp.where(solved, chain.reward[:, 0], 0)
+        moves = chain.transitions.scaled(factor)
+        if not near_one:
+            return solve_linear(moves.expect, reward)
+
+        def iterate(budget: int) -> Array:
+            sure = ends_soon_enough(moves, solved, budget)
+            return solve_linear(moves.expect, jnp.where(sure, reward, jnp.nan), budget=budget)
+
+        def eliminate() -> Array:
+            return (expected_visits(moves, 1 - factor + factor * ending(chain)[:, 0]) * reward[None]).sum(1)
+
+        return jnp.where(solved, iterate_or_eliminate(chain.num_states, iterate, eliminate), rest)
 
     problem = Problem.of(mdp)
     policy = policy.astype(jnp.int32 if policy.ndim == 1 else problem.reward.dtype)

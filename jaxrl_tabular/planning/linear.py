@@ -146,14 +146,16 @@ def _least_squares(gram: list[Array], noise: Array) -> tuple[Array, Array]:
     return of_a, alone - overlap * of_a
 
 
-def solve_linear(apply: Callable[[Vector], Vector], b: Vector, *, transposed: bool = False) -> Vector:
+def solve_linear(
+    apply: Callable[[Vector], Vector], b: Vector, *, transposed: bool = False, budget: int = MOST_SWEEPS
+) -> Vector:
     """Solve x = b + M x as closely as rounding allows, by iterative refinement. It is NaN if that fails."""
     eps, norm = float(jnp.finfo(b.dtype).eps), _sum_norm if transposed else largest
 
     def refine(state: Any) -> Any:
         x, residual, size, _, _ = state
         goal = jnp.maximum(eps**0.6 * size, eps / 2 * norm(x))
-        correction, met, _ = reduce_residual(apply, residual, goal, transposed=transposed)
+        correction, met, _ = reduce_residual(apply, residual, goal, budget, transposed=transposed)
         x += correction
         residual = b + apply(x) - x
         left = norm(residual)
@@ -164,8 +166,10 @@ def solve_linear(apply: Callable[[Vector], Vector], b: Vector, *, transposed: bo
     return jnp.where(met, x, jnp.nan)
 
 
-def long_run_limit(apply: Callable[[Vector], Vector], x: Vector, *, transposed: bool = False) -> Vector:
-    """The limit of the averages of x, M x, M² x, and so on. It is NaN if it cannot be reached."""
+def long_run_limit(
+    apply: Callable[[Vector], Vector], x: Vector, *, transposed: bool = False, budget: int = MOST_SWEEPS
+) -> Vector:
+    """Where the averages of x, M x, M² x, and so on stop changing by more than rounding, or NaN if they do not."""
     noise = float(jnp.finfo(x.dtype).eps) * (_sum_norm if transposed else largest)(x)
 
     # Averaging each step with standing still removes periods and keeps the limit.
@@ -175,7 +179,7 @@ def long_run_limit(apply: Callable[[Vector], Vector], x: Vector, *, transposed: 
     def refine(_: Array, state: tuple[Vector, Array]) -> tuple[Vector, Array]:
         x, met = state
         drift, met, _ = reduce_residual(
-            lazily, jnp.where(met, lazily(x) - x, jnp.nan), 8 * noise, transposed=transposed
+            lazily, jnp.where(met, lazily(x) - x, jnp.nan), 8 * noise, budget, transposed=transposed
         )
         return x + drift, met
 
@@ -185,7 +189,3 @@ def long_run_limit(apply: Callable[[Vector], Vector], x: Vector, *, transposed: 
 
 def _sum_norm(vector: Vector) -> Array:
     return jnp.abs(vector).sum()
-
-
-def _product(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)

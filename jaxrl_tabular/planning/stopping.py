@@ -136,7 +136,9 @@ def iterate(
 
     def unfinished(state: Any) -> Array:
         _, estimate, checks, _, best_check, _ = state
-        stalled = (checks - best_check > horizon + 10) & (estimate.bound <= 4 * horizon * estimate.floor)
+        # While the bound says nothing yet, news may still be travelling along a chain, one state at each step.
+        patience = horizon + 10 + jnp.where(estimate.bound > estimate.scale / 10, len(estimate.v), 0)
+        stalled = (checks - best_check > patience) & (estimate.bound <= 4 * horizon * estimate.floor)
         stop = estimate.finished | stalled | (estimate.bound <= stopping.aim(estimate))
         return stopping.valid & ~stop & (estimate.iterations < stopping.max_iterations)
 

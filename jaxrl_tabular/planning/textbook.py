@@ -31,7 +31,7 @@ class Yardstick(NamedTuple):
             max_iterations=jnp.where(needed, 1_000_000, 0).astype(jnp.int32),
             records=0,
         )
-        return Yardstick(needed, optimise(problem, limits, exact=False))
+        return Yardstick(needed, optimise(problem, limits, exact=False, serving=stopping))
 
     def measure(self, problem: Problem, estimate: Estimate, counted: Any = True) -> Estimate:
         """Bound the error of `estimate` in the `counted` states, having freed any values that a free cycle traps."""

@@ -8,19 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxrl_tabular._core.precision import call_in_float64, is_traced
 from jaxrl_tabular._core.status import ConvergenceError
 from jaxrl_tabular.mdp.arguments import checks_for, policy_table
 from jaxrl_tabular.mdp.checks import Checks
 from jaxrl_tabular.mdp.model import MDP
-from jaxrl_tabular.mdp.transitions import in_working_float
+from jaxrl_tabular.mdp.transitions import Transitions, in_working_float
 from jaxrl_tabular.planning.arguments import is_near_one
 from jaxrl_tabular.planning.derivatives import discounted_sum, without_derivatives
+from jaxrl_tabular.planning.elimination import ends_soon_enough, expected_visits, iterate_or_eliminate
 from jaxrl_tabular.planning.graph import end_components, ending, reachable
 from jaxrl_tabular.planning.linear import long_run_limit
-from jaxrl_tabular.planning.problem import Policy, Problem
+from jaxrl_tabular.planning.problem import Policy, Problem, epsilon
 from jaxrl_tabular.planning.restarts import endless
 
 
@@ -79,19 +80,48 @@ def _occupancy(mdp: MDP, policy: Policy, valid: Array, near_one: bool) -> Array:
     chain = Problem.of(mdp).following(policy)
     recurrent = entered = jnp.zeros(mdp.num_states, bool)
     if near_one:
-        model, choice, moves = lax.stop_gradient((mdp, policy, chain))
-        taken = choice > 0 if choice.ndim == 2 else jnp.arange(mdp.num_actions)[None] == choice[:, None]
-        recurrent = end_components(moves, (ending(moves) == 0) & (moves.discount == 1))[1][:, 0]
-        entered = reachable(model, taken)
+        model, choice, fixed = lax.stop_gradient((mdp, policy, chain))
+        recurrent = end_components(fixed, (ending(fixed) == 0) & (fixed.discount == 1))[1][:, 0]
+        entered = _entered(model, choice)
+        passing = entered & ~recurrent
+        valid &= ends_soon_enough(fixed.transitions.scaled(jnp.where(valid & passing, fixed.discount, 0)), passing)
     start = jnp.where(mdp.terminal, 0, in_working_float(mdp.start))
     factor = jnp.where(valid & ~recurrent, chain.discount, 0)
     visits = discounted_sum(chain.transitions.scaled(factor), start, transposed=True)
     return jnp.where(valid, jnp.where(recurrent & entered, jnp.inf, jnp.where(visits < 0, 0, visits)), jnp.nan)
 
 
+def _entered(mdp: MDP, policy: Policy) -> Bool[Array, "S"]:
+    return reachable(mdp, policy > 0 if policy.ndim == 2 else jnp.arange(mdp.num_actions)[None] == policy[:, None])
+
+
 @jax.jit
 def _stationary(*args: Any) -> Array:
     mdp, policy, valid = without_derivatives("stationary_distribution", args)
     start = jnp.where(valid, in_working_float(mdp.start), jnp.nan)
-    shares = jnp.maximum(long_run_limit(endless(mdp).following(policy).transitions.push, start, transposed=True), 0)
+    moves = endless(mdp).following(policy).transitions
+
+    def iterate(budget: int) -> Array:
+        shares = jnp.maximum(long_run_limit(moves.push, start, transposed=True, budget=budget), 0)
+        return jnp.where(_has_mixed(mdp, policy, moves, shares, budget), shares, jnp.nan)
+
+    def eliminate() -> Array:
+        # The visits before an end that is far rarer than anything else.
+        leak = jnp.full_like(start, float(jnp.finfo(start.dtype).tiny) ** 0.75)
+        return (start[:, None] * expected_visits(moves, leak)).sum(0)
+
+    shares = iterate_or_eliminate(mdp.num_states, iterate, eliminate)
     return shares / shares.sum()
+
+
+def _has_mixed(mdp: MDP, policy: Policy, moves: Transitions, shares: Array, budget: int) -> Bool[Array, ""]:
+    """Shares also stop changing in a region that is rarely left. A probe's long-run mean then varies in a class."""
+    chain, entered = Problem.of(mdp).following(policy), _entered(mdp, policy)
+    leader, inner = end_components(chain, ending(chain) == 0)
+    closed = inner[:, 0] & entered
+    # Where no episode can go on for ever, restarts join all the states into one class.
+    recurrent, leader = jnp.where(closed.any(), closed, entered), jnp.where(closed.any(), leader, shares.argmax())
+    probe = shares / shares.max() + jnp.linspace(0, 1, len(shares))
+    means, tolerance = long_run_limit(moves.expect, probe, budget=budget), epsilon() ** 0.4
+    level = jnp.all(jnp.abs(means - means[leader]) <= tolerance, where=recurrent)
+    return level & (jnp.sum(shares, where=~recurrent) <= tolerance)
