@@ -17,7 +17,7 @@ from jaxrl_tabular._core.precision import call_in_float64
 from jaxrl_tabular._core.status import ConvergenceError
 from jaxrl_tabular._core.struct import Struct, field
 from jaxrl_tabular.mdp.checks import Checks
-from jaxrl_tabular.mdp.host_arrays import as_floats, as_numbers
+from jaxrl_tabular.mdp.host_arrays import as_floats, as_numbers, namespace
 from jaxrl_tabular.mdp.memo import remembered
 from jaxrl_tabular.mdp.model import MDP
 from jaxrl_tabular.planning import evaluate_policy, solve
@@ -241,12 +241,14 @@ def _model(task: Any) -> MDP:
 
 
 def _exact(task: Any, policy: Any = None) -> Any:
-    """The solution for a fixed policy, or the optimal one."""
+    """The solution for a fixed policy, or the optimal one. On a traced model, it is NaN unless it converged."""
     mdp = _model(task)
     try:
-        return remembered(mdp, "exact", policy, lambda: solve(mdp) if policy is None else evaluate_policy(mdp, policy))
+        exact = remembered(mdp, "exact", policy, lambda: solve(mdp) if policy is None else evaluate_policy(mdp, policy))
     except ConvergenceError as error:
         raise ConvergenceError(f"A metric needs the true values of this model. {error}") from None
+    blot = namespace(exact.converged).where(exact.converged, 0, np.nan)
+    return exact.replace(v=exact.v + blot, q=exact.q + blot)
 
 
 def _entries_that_matter(task: Any) -> Bool[Array, "S"] | Bool[Array, "S A"]:

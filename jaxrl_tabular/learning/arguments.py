@@ -20,6 +20,7 @@ from jaxrl_tabular.mdp.model import MDP
 
 _MOST_RECORDS = 10_000_000
 _LONGEST_STORED_EPISODE = 2**27
+_START_AGAIN = "To keep the values alone, give them to the learner as `initial=`."
 
 
 class Space(NamedTuple):
@@ -86,6 +87,16 @@ def run_checked(
                 f"target_policy can take {checks.place(s, a)}, which the acting policy never does, so importance "
                 "sampling would be biased. Give that action some probability."
             ),
+        )
+
+    if resume is not None and resume.action_mask.shape == action_mask.shape:
+        checks.require(
+            as_numbers("resume", resume.action_mask) == action_mask,
+            lambda s, a: f"resume is of a model with another action_mask: see {checks.place(s, a)}. {_START_AGAIN}",
+        )
+        checks.require(
+            as_numbers("resume", resume.terminal) == terminal,
+            lambda s: f"resume is of a model with other terminal states: see {checks.place(s)}. {_START_AGAIN}",
         )
 
     visits = measuring.needs_visits(metrics) or learner.needs_visits or policy.needs_visits

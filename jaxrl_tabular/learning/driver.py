@@ -46,14 +46,14 @@ class Job(Struct):
     longest_episode: int = field(static=True)
     paused_episode: int = field(static=True)  # The longest episode that can be under way when the budget runs out.
     most_outcomes: int = field(static=True)
-    ends_mid_episode: Any = None  # Of a log. That is no more a fault than a budget that runs out in an episode.
+    ends_mid_episode: Any = None  # Of a log.
 
 
 @jax.jit
 def run(job: Job) -> Run:
     loop, fresh = _set_up(job, job.longest_episode)
     state = fresh if job.resume is None else _resumed(job, job.resume, fresh)
-    budget = job.budget._replace(amount=jnp.where(job.valid, job.budget.amount, 0))
+    budget = job.budget._replace(amount=jnp.where(state.valid, job.budget.amount, 0))
     # What all runs of a batch share is worked out here, outside the part that takes them one at a time.
     values = loop.learner.values(fresh.progress.memory).whole()
     sizes = loop.world.reward_size(), jnp.abs(values).max(where=jnp.isfinite(values), initial=0)
@@ -61,9 +61,11 @@ def run(job: Job) -> Run:
 
     def run_one(state: RunState) -> Run:
         recorder, progress, measured = _run_windows(job, loop, budget, state)
-        result = _judged(job, loop, sizes, state.status, recorder, progress, measured)
+        state = _judged(job, loop, sizes, state, progress)
+        result = _result(job, loop.learner, state, dict(zip(CURVES, recorder.curves, strict=True)) | measured)
         progress = progress._replace(memory=_resized(progress.memory, paused.progress.memory))
-        return result.replace(state=RunState(progress, recorder.latest, result.status, job.paused_episode))
+        state = state.replace(progress=progress, latest=recorder.latest, longest_episode=job.paused_episode)
+        return result.replace(state=state)
 
     return batching.one_at_a_time(run_one)(state)
 
@@ -85,7 +87,8 @@ def _set_up(job: Job, longest_episode: int) -> tuple[Loop, RunState]:
     memory = learner.init(Setup(job.action_mask, job.terminal, own, job.dtype, longest_episode, job.most_outcomes))
     visits = jnp.zeros(job.action_mask.shape, jnp.int32) if job.counts_visits else None
     progress = Progress.beginning(learner, memory, streams, visits, job.dtype)
-    state = RunState(progress, (jnp.zeros((), job.dtype),) * 3, jnp.int32(Status.OK), longest_episode)
+    zero, no = jnp.zeros((), job.dtype), jnp.bool_(False)
+    state = RunState(progress, (zero,) * 3, job.action_mask, job.terminal, job.valid, no, zero, longest_episode)
     return Loop(job.world, learner, policy, discount, cap), state
 
 
@@ -104,9 +107,8 @@ def _resumed(job: Job, saved: RunState, fresh: RunState) -> RunState:
             "resume must be the state of one run of the same kind of learner, on a model of the same shape, in the "
             "same precision. Only numbers may change between the calls. To keep its values alone, use `initial=`."
         )
-    return saved.replace(
-        progress=saved.progress._replace(memory=_resized(saved.progress.memory, fresh.progress.memory))
-    )
+    progress = saved.progress._replace(memory=_resized(saved.progress.memory, fresh.progress.memory))
+    return saved.replace(progress=progress, valid=saved.valid & job.valid)
 
 
 def _resized(memory: Any, like: Any) -> Any:
@@ -136,41 +138,38 @@ def _run_windows(job: Job, loop: Loop, budget: Budget, state: RunState) -> tuple
     return recorder, progress, measured
 
 
-def _judged(
-    job: Job,
-    loop: Loop,
-    sizes: tuple[Array, Array],
-    earlier_status: Array,
-    recorder: Recorder,
-    progress: Progress,
-    measured: dict[str, Array],
-) -> Run:
+def _judged(job: Job, loop: Loop, sizes: tuple[Array, Array], before: RunState, progress: Progress) -> RunState:
     learner, clock = loop.learner, progress.clock
-    values = learner.values(progress.memory).whole()
-
     reward_size, initial_size = sizes
     horizon = clock.step.astype(job.dtype)
     horizon = horizon if learner.average_reward else jnp.minimum(horizon, 1 / (1 - loop.discount))
-    # An importance ratio can rightly make an estimate as large as it likes.
-    limit = jnp.inf if learner.needs_prob else _BLOW_UP * (1 + initial_size + reward_size * horizon)
-    diverged = ~jnp.all((jnp.abs(values) < limit) | (~job.action_mask if learner.learns_q else False))
+    largest_value = jnp.maximum(before.largest_value, 1 + initial_size + reward_size * horizon)
 
     unwanted = ~job.cap_was_asked_for | (loop.episode_cap < job.episode_cap) | learner.needs_whole_episodes
-    excused = job.ends_mid_episode is not None and learner.needs_whole_episodes and job.ends_mid_episode
-    cut_off = (unwanted & (progress.truncations > excused)) | (clock.step == MOST_STEPS)
-    cut_off |= learner.stores_episodes & (clock.episode == excused)
-    status = jnp.where(cut_off, Status.CUT_OFF, Status.OK)
-    status = jnp.where(diverged, Status.DIVERGED, status)
-    valid = job.valid & (earlier_status != Status.INVALID_INPUT)
-    status = jnp.where(valid, status, Status.INVALID_INPUT)
+    cuts = progress.truncations - before.progress.truncations - _excused_cuts(job)
+    cut_off = before.cut_off | (unwanted & (cuts > 0)) | (clock.step == MOST_STEPS)
+    return before.replace(progress=progress, cut_off=cut_off, largest_value=largest_value)
+
+
+def _excused_cuts(job: Job) -> Any:
+    """A log that stops in an episode is no more at fault than a budget that runs out in one."""
+    return job.learner.needs_whole_episodes and job.ends_mid_episode is not None and job.ends_mid_episode
+
+
+def _result(job: Job, learner: Learner, state: RunState, curves: dict[str, Array]) -> Run:
+    progress, clock, valid = state.progress, state.progress.clock, state.valid
+    values = learner.values(progress.memory).whole()
+    # An importance ratio can rightly make an estimate as large as it likes.
+    limit = jnp.inf if learner.needs_prob else _BLOW_UP * state.largest_value
+    diverged = ~jnp.all((jnp.abs(values) < limit) | (~job.action_mask if learner.learns_q else False))
+    learned_nothing = learner.stores_episodes & (clock.episode == _excused_cuts(job))
+    status = jnp.where(state.cut_off | learned_nothing, Status.CUT_OFF, Status.OK)
+    status = jnp.where(valid, jnp.where(diverged, Status.DIVERGED, status), Status.INVALID_INPUT)
 
     def unless_invalid(value: Array) -> Array:
         return jnp.where(valid, value, jnp.nan) if jnp.issubdtype(value.dtype, jnp.floating) else value
 
-    values, curves, extras = jax.tree.map(
-        unless_invalid,
-        (values, dict(zip(CURVES, recorder.curves, strict=True)) | measured, learner.extras(progress.memory)),
-    )
+    values, curves, extras = jax.tree.map(unless_invalid, (values, curves, learner.extras(progress.memory)))
     return Run(
         q=values if learner.learns_q else None,
         v=None if learner.learns_q else values,

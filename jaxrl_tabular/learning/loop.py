@@ -12,6 +12,7 @@ from jaxrl_tabular._core.random import Stream
 from jaxrl_tabular.learning.policies import Policy
 from jaxrl_tabular.learning.protocol import Learner, Step
 from jaxrl_tabular.learning.schedules import Clock
+from jaxrl_tabular.learning.tables import Values
 from jaxrl_tabular.learning.totals import Total
 from jaxrl_tabular.learning.worlds import Agent, Choice, World
 
@@ -35,6 +36,8 @@ class Progress(NamedTuple):
 
     @staticmethod
     def beginning(learner: Learner, memory: Any, streams: list[Stream], visits: Array | None, dtype: Any) -> "Progress":
+        if not isinstance(learner.values(memory), Values):
+            raise TypeError("A learner whose memory is not a Table must define `values(memory)` to return one in it.")
         zero, nothing = jnp.int32(0), Total.zero(dtype)
         choice = Choice(zero, jnp.ones((), dtype) if learner.needs_prob else None) if learner.looks_ahead else None
         return Progress(

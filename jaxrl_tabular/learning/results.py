@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tabular._core.struct import Struct, field
 from jaxrl_tabular.learning.loop import Progress
@@ -13,7 +13,13 @@ class RunState(Struct):
 
     progress: Progress
     latest: tuple[Array, ...]
-    status: Int[Array, ""]
+    # The learner's tables were laid out for these.
+    action_mask: Bool[Array, "S A"]
+    terminal: Bool[Array, "S"]
+    # What is known so far for the status, since a later call may have other rewards and limits.
+    valid: Bool[Array, ""]
+    cut_off: Bool[Array, ""]
+    largest_value: Float[Array, ""]
     longest_episode: int = field(static=True)
 
 

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
@@ -17,7 +18,16 @@ Index = Array | tuple[Array, ...]
 
 
 def as_tuple(index: Index) -> tuple[Array, ...]:
-    return index if isinstance(index, tuple) else (index,)
+    """The leading indices, without the `:` of `q[state, :]`."""
+    parts = index if isinstance(index, tuple) else (index,)
+    parts = parts[:-1] if isinstance(parts[-1], slice) and parts[-1] == slice(None) else parts
+    if not parts or any(isinstance(part, slice) or np.ndim(part) or _is_negative(part) for part in parts):
+        raise IndexError(f"A Table takes single indices from 0, not {index}. Index a row further, as in q[state][-1].")
+    return parts
+
+
+def _is_negative(index: Any) -> bool:
+    return isinstance(index, int | np.integer) and bool(index < 0)
 
 
 class Values(Struct):
@@ -72,6 +82,14 @@ class Table(Values):
         moves = jnp.zeros(entries.shape, jnp.int32) if counted else None
         return Table(entries, best_value, choices, moves, jnp.zeros_like(entries) if shrinks else None)
 
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed. New `entries` cost a whole table, as each row's best is found again."""
+        if "entries" in changes:
+            fresh = Table.of(changes["entries"]).keeping_means()
+            kept = [name for name in ("best_value", "choices", "mean_value") if getattr(self, name) is not None]
+            changes = {name: getattr(fresh, name) for name in kept} | changes
+        return super().replace(**changes)
+
     def keeping_means(self) -> Self:
         """The same table, made quicker for a learner that asks for `mean` at every step."""
         return self.replace(mean_value=jax.vmap(rows.mean)(self.entries))
@@ -98,7 +116,7 @@ class Table(Values):
         index = as_tuple(index)
         if len(index) != self.entries.ndim:
             raise IndexError(f"An entry of this table has {self.entries.ndim} indices, not {len(index)}.")
-        changed = self.replace(entries=write(self.entries, *index, value=value))
+        changed = Struct.replace(self, entries=write(self.entries, *index, value=value))
         if self.best_value is None:
             return changed
         state, row = index[0], changed[index[0]]

@@ -69,6 +69,31 @@ def test_a_learner_that_did_not_ask_for_the_next_action_is_told_how_to():
         train(Forgetful())
 
 
+def test_a_resumed_run_is_not_judged_again_by_the_rewards_and_limits_of_its_later_part():
+    learner = jt.q_learning(0.25)
+    earlier = train(learner, mdp=MODEL.replace(reward=1e8 * MODEL.reward), steps=500, max_episode_steps=5)
+    assert earlier.truncations > 0 and train(learner, resume=earlier.state).status == jt.Status.OK
+
+
+def test_a_users_learner_may_slice_a_row_and_change_the_whole_table():
+    class Drifting(jt.Learner):
+        def update(self, q, step):
+            return q.replace(entries=q.whole() + np.array([[0, 1]]) * (q[step.state, :].max() < 5))
+
+    run = jt.train(KEY, jt.from_arrays([[[1], [1]]], [[0, 1]], discount=0), Drifting(), jt.epsilon_greedy(0), steps=99)
+    assert run.q.tolist() == [[0, 5]] and run.total_reward >= 98
+
+
+def test_a_metric_has_no_value_where_its_truth_is_not_certified():
+    def lost(mdp):
+        return jt.train(KEY, mdp, jt.q_learning(0.1), GREEDY, steps=10, metrics={"e": jt.metrics.max_error()})
+
+    cancelling = jt.from_arrays(
+        [[[0, 1, 0], [0, 0, 1]], [[1, 0, 0]] * 2, [[0, 0, 1]] * 2], [[1, 0], [-1, -1], [0, 0]], discount=1, terminal=[2]
+    )
+    assert np.isnan(jax.jit(lost)(cancelling).curves["e"]).all()
+
+
 def test_counts_totals_and_averages_stay_right_past_the_reach_of_float32():
     steps, coin = 3 * 2**24 + 1, jt.from_outcomes([[[0, 0]]], [[[0.5, 0.5]]], [[[1, 2]]], discount=0)
     run = jt.train(KEY, coin, jt.td(None), [0], steps=steps, records=3, metrics={"visits": jt.metrics.visits()})
@@ -162,8 +187,8 @@ def test_the_accelerators_lockstep_gives_the_runs_of_a_cpu(name, monkeypatch):
     assert_same(batch, jax.tree.map(lambda *leaves: np.stack(leaves), *lone), 1e-5)
 
 
-def train(learner=None, policy=GREEDY, key=KEY, **options):
-    return jt.train(key, MODEL, learner or jt.q_learning(0.1), policy, **{"steps": 10} | options)
+def train(learner=None, policy=GREEDY, key=KEY, mdp=MODEL, **options):
+    return jt.train(key, mdp, learner or jt.q_learning(0.1), policy, **{"steps": 10} | options)
 
 
 def replay(learner=None, **changes):
@@ -192,6 +217,10 @@ def replay(learner=None, **changes):
         (lambda: train(metrics={"error": jt.metrics.rms_error}), "Call it"),
         (lambda: train(metrics={"return": jt.metrics.rms_error()}), "name must be text other than"),
         (lambda: train(jt.sarsa(0.1), resume=trained("q_learning", KEY, steps=10).state), "same kind of learner"),
+        (lambda: train(mdp=MODEL.replace(action_mask=TARGET > 0), resume=train().state), "another action_mask"),
+        (lambda: train(mdp=MODEL.replace(terminal=[S - 2, S - 1]), resume=train().state), "other terminal states"),
+        (lambda: train(type("Last", (jt.Learner,), {"update": lambda _, q, step: q[0, -1]})()), "indices from 0"),
+        (lambda: train(type("Bare", (jt.Learner,), {"init": lambda _, setup: np.zeros(3)})()), "define `values"),
         (lambda: jt.q_learning(-0.1), "step_size must be finite and at least 0"),
         (lambda: jt.q_learning(lambda step: 0.1), "a Schedule"),
         (lambda: jt.epsilon_greedy(jt.linear_schedule(2, 0, 10)), r"lie in \[0, 1\], as a value of epsilon"),
@@ -210,5 +239,5 @@ def replay(learner=None, **changes):
     ],
 )
 def test_bad_input_is_refused_with_its_cause(call, message):
-    with pytest.raises((TypeError, ValueError), match=message):
+    with pytest.raises((TypeError, ValueError, IndexError), match=message):
         call()

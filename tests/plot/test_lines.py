@@ -51,7 +51,7 @@ def test_curves_run_along_the_budgets_clock(budget, other):
 
 def test_a_single_run_is_a_line_without_a_band():
     run = types.SimpleNamespace(
-        curves={"return": [1, 2, 4], "length": [9, 5, 3], "step": [9, 14, 17], "episode": [1, 2, 3]}
+        status=0, curves={"return": [1, 2, 4], "length": [9, 5, 3], "step": [9, 14, 17], "episode": [1, 2, 3]}
     )
     assert jt.plot.curves(run).lines[0].get_xydata().tolist() == [[1, 1], [2, 2], [3, 4]]
     ax = jt.plot.curves(run, y="length", x="step")
