@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jaxrl_tabular._core.hints import possible_values
 from jaxrl_tabular._core.precision import is_traced
 from jaxrl_tabular.mdp.arguments import count
 from jaxrl_tabular.mdp.checks import Checks
@@ -21,7 +22,8 @@ _NEAR_ONE = 0.99999
 
 def is_near_one(discount: Any) -> bool:
     """Whether the code for discount 1 may be needed, for one discount or any of several."""
-    return is_traced(discount) or bool((np.asarray(discount) > _NEAR_ONE).any())
+    values = possible_values(discount)
+    return values is None or bool((np.asarray(values) > _NEAR_ONE).any())
 
 
 def stopping_for(

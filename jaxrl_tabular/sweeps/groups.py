@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-import operator
+import threading
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +15,8 @@ from jaxrl_tabular.sweeps.axes import Argument, Dimension
 _STACKED_BYTES = 2**12
 # A value over this size is not batched with others, and so is not copied at all. It still shares their compilation.
 _BATCHED_BYTES = 2**24
+# NumPy lets go of the interpreter for each array that it copies, and two threads doing so mostly wake each other.
+_copying = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +43,8 @@ class Column:
             out[...] = self.values[members]
         else:
             chosen = [self.values[member] for member in members.tolist()]
-            np.concatenate(chosen, out=out.reshape(-1, *out.shape[2:]))
+            with _copying:
+                np.concatenate(chosen, out=out.reshape(-1, *out.shape[2:]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -176,12 +179,11 @@ def _numbered(items: list[Hashable]) -> np.ndarray:
 
 def _one_kind(leaves: list[Any]) -> bool:
     """A quick test for arrays that are all of one type."""
-    return (
-        len(set(map(type, leaves))) == 1
-        and hasattr(leaves[0], "dtype")
-        and _is_traced(leaves[0])
-        and all(len(set(map(operator.attrgetter(name), leaves))) == 1 for name in ("shape", "dtype"))
-    )
+    try:
+        shapes, dtypes = {leaf.shape for leaf in leaves}, [leaf.dtype for leaf in leaves]
+    except AttributeError:
+        return False
+    return len(shapes) == 1 and dtypes.count(dtypes[0]) == len(dtypes) and _is_traced(leaves[0])
 
 
 def _is_traced(leaf: Any) -> bool:
@@ -210,5 +212,7 @@ def _column(leaves: Sequence[Any]) -> Any:
     if _all_same(leaves):
         return Column(first[None], shared=True)
     if first.nbytes < _STACKED_BYTES:
-        return Column(np.array(leaves))
+        # Neither of these looks for nested lists, as `np.array` would.
+        stacked = np.concatenate(leaves) if first.ndim else np.fromiter(leaves, first.dtype, len(leaves))
+        return Column(stacked.reshape(len(leaves), *first.shape))
     return Column(list(map(np.asarray, leaves)))

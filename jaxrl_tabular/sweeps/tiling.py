@@ -14,6 +14,7 @@ import numpy as np
 _CPU_WIDTHS = (64, 8, 1)
 # A tile should stay in cache.
 _CPU_TILE_BYTES = 2**24
+_CPU_SMALL_SETTING_BYTES = 2**15
 # Enough tiles to keep a large machine busy to the end. A loop that runs in lockstep gains more from width than that.
 _ENOUGH_TILES, _ENOUGH_LOCKSTEP_TILES = 128, 16
 _ACCELERATOR_WIDTH = 2**20
@@ -78,7 +79,11 @@ def choose_tiling(settings: int, seeds: int, cost: Cost, hardware: Hardware) -> 
     else:
         size, budget = min(_ACCELERATOR_WIDTH, -(-runs // hardware.devices)), hardware.memory // 4
     width = _even_part(seeds, min(size, budget // max(cost.run_bytes, 1)))
-    height = _even_part(settings, min(size // width, budget // max(cost.setting_bytes + width * cost.run_bytes, 1)))
+    # Where runs go one after another anyway, batching settings that are large would only copy them once more.
+    alone = hardware.platform == "cpu" and not cost.lockstep and cost.setting_bytes > _CPU_SMALL_SETTING_BYTES
+    height = _even_part(
+        settings, min(1 if alone else size // width, budget // max(cost.setting_bytes + width * cost.run_bytes, 1))
+    )
     return Tiling(settings, seeds, height, width)
 
 
