@@ -44,8 +44,15 @@ class Field:
 
     def __init__(self, values: tuple[Any, ...]) -> None:
         self.values = values
-        self.numeric = all(isinstance(value, int | float) for value in values)
+        self.numeric = all(issubclass(kind, int | float) for kind in set(map(type, values)))
         self.table = np.array(values) if self.numeric else np.arange(len(values))
+        # `code` is called for each block of states, so whatever costs the whole field is done here.
+        self._numbers = self.table.astype(int) if self.table.dtype == bool else self.table
+        self._consecutive = bool((np.diff(self._numbers) == 1).all())
+        self._order = np.argsort(self._numbers, kind="stable")
+        ranked = self._numbers[self._order]
+        self._midpoints = (ranked[1:] + ranked[:-1]) / 2
+        self._slack = min(1e-6 * float(abs(ranked).max()), np.diff(ranked).min(initial=2**62) / 100)
 
     def value(self, code: Any) -> Any:
         """What the user's function sees."""
@@ -63,17 +70,14 @@ class Field:
 
     def code(self, number: Any) -> tuple[Any, Any]:
         """The position of each number among the values, and whether it is one of them, give or take rounding."""
-        xp, table = namespace(number), self.table.astype(int) if self.table.dtype == bool else self.table
+        xp, table = namespace(number), self._numbers
         exact = number.dtype.kind != "f" and table.dtype.kind != "f"
-        if exact and (np.diff(table) == 1).all():
+        if exact and self._consecutive:
             offset = number - int(table[0])
             code = offset.clip(0, len(table) - 1)
             return code, code == offset
-        order = np.argsort(table)
-        ranked = table[order]
-        code = xp.asarray(order)[xp.searchsorted((ranked[1:] + ranked[:-1]) / 2, as_floats(number))]
-        slack = 0 if exact else min(1e-6 * float(abs(table).max()), np.diff(ranked).min(initial=2**62) / 100)
-        return code, abs(xp.asarray(table)[code] - number) <= slack
+        code = xp.asarray(self._order)[xp.searchsorted(self._midpoints, as_floats(number))]
+        return code, abs(xp.asarray(table)[code] - number) <= (0 if exact else self._slack)
 
 
 class Space:
@@ -99,6 +103,13 @@ class Space:
                 [[codes[value] for value in part] for codes, part in zip(columns, parts, strict=True)]
             )
         self.fields = [Field(tuple(column)) for column in columns]
+        # Numbering only the prefixes that occur keeps an index small however many fields there are.
+        self._prefix_keys = []
+        prefixes: Any = 0
+        for field, codes in zip(self.fields, () if self.codes is None else self.codes, strict=False):
+            keys, prefixes = np.unique(prefixes * len(field.values) + codes, return_inverse=True)
+            self._prefix_keys.append(keys)
+        self._by_prefix = np.argsort(prefixes)
         self.record: Any = collections.namedtuple(argument[:-1].title(), self.names.fields)  # type: ignore[misc]
 
     def value(self, index: Any) -> Any:
@@ -125,19 +136,17 @@ class Space:
         """The index of each name given by its fields' numbers, and whether there is one."""
         index: Any = 0
         found: Any = True
-        prefixes: Any = 0
         for i, (field, number) in enumerate(zip(self.fields, numbers, strict=True)):
             code, known = field.code(number)
             index, found = (index * len(field.values) + code, found & known) if i else (code, known)
             if self.codes is not None:
-                # Numbering only the prefixes that occur keeps the index small however many fields there are.
-                keys, prefixes = np.unique(prefixes * len(field.values) + self.codes[i], return_inverse=True)
+                keys = self._prefix_keys[i]
                 if traced(index) and keys[-1] > np.iinfo(index.dtype).max:
                     raise ValueError("These listed states are too many for 32-bit indices. Give them as a grid.")
                 xp = namespace(index)
                 place = xp.searchsorted(keys, index).clip(max=len(keys) - 1)
                 index, found = place, found & (xp.asarray(keys)[place] == index)
-        return (index if self.codes is None else namespace(index).asarray(np.argsort(prefixes))[index]), found
+        return (index if self.codes is None else namespace(index).asarray(self._by_prefix)[index]), found
 
     def text(self, numbers: Any) -> str:
         """A next state in words, whether or not it is in the space."""
