@@ -28,7 +28,13 @@ def _fold(combine: Callable[[Array, Array], Array], entries: list[Array]) -> Arr
 
 def largest(row: Float[Array, "A"]) -> Float[Array, ""]:
     # A comparison is a third of the cost of `maximum`, which must pass NaN on. A NaN stays in its table regardless.
-    return _fold(lambda a, b: lax.select(a > b, a, b), list(row)) if len(row) <= _SHORT else row.max()
+    def larger(a: Array, b: Array) -> Array:
+        return lax.select(a > b, a, b)
+
+    while len(row) > _SHORT:
+        half = (len(row) + 1) // 2
+        row = larger(row[:half], row[-half:])
+    return _fold(larger, list(row))
 
 
 def total(row: Shaped[Array, "A"]) -> Shaped[Array, ""]:
@@ -63,7 +69,21 @@ def _count_up_to(weights: Shaped[Array, "A"], point_in: Callable[[Array], Array]
 
 def any_of(flags: Bool[Array, "A"], bits: UInt32[Array, ""]) -> Int[Array, ""]:
     """One of the places that are set, each as likely as the next."""
-    return _count_up_to(flags.astype(jnp.int32), lambda count: random.below(bits, count))
+    if len(flags) <= _SHORT:
+        return _count_up_to(flags.astype(jnp.int32), lambda count: random.below(bits, count))
+    # Running totals are slow, so they are taken of 32 flags at a time.
+    places = np.arange(32, dtype=np.uint32)[None]
+    words = (jnp.pad(flags, (0, -len(flags) % 32)).reshape(-1, 32).astype(jnp.uint32) << places).sum(1, jnp.uint32)
+    counts = lax.population_count(words).astype(jnp.int32)
+    rank = random.below(bits, total(counts))
+    number = _count_up_to(counts, lambda _: rank)
+    word, place = read(words, number), 32 * number
+    rank -= total(jnp.where(jnp.arange(len(words)) < number, counts, 0))
+    for width in 16, 8, 4, 2, 1:
+        lower = lax.population_count(word & (1 << width) - 1).astype(jnp.int32)
+        skip = rank >= lower
+        word, place, rank = jnp.where(skip, word >> width, word), place + skip * width, rank - skip * lower
+    return place
 
 
 def draw(weights: Float[Array, "A"], bits: UInt32[Array, ""]) -> Int[Array, ""]:
