@@ -39,7 +39,7 @@ def while_loop(test: Callable[[T], Any], turn: Callable[[T], T], state: T) -> T:
             vector = lax.full((len(members),), 0, dtype)
             for slot, i in enumerate(members):
                 value = lax.broadcast(lax.convert_element_type(leaves[i], dtype), vector.shape)
-                vector = lax.select(np.arange(len(members)) == slot, value, vector)
+                vector = lax.select(lax.iota(np.int32, len(members)) == slot, value, vector)
             vectors.append(vector)
         return [None if i in packed else leaf for i, leaf in enumerate(leaves)], vectors
 

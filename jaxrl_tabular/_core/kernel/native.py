@@ -53,7 +53,8 @@ def as_one_function(function: Callable[..., list[Array]], operands: Sequence[Arr
         outputs = jax.jit(function)(*values)
         return outputs if unfit else _mark(outputs, inlineable="false")
 
-    outputs = jax.jit(body)(*operands)
+    # XLA would also move a constant operand into the call, and so leave it unused.
+    outputs = jax.jit(body)(*(operands if unfit else lax.optimization_barrier(list(operands))))
     return outputs if unfit else _mark(outputs, inlineable="false", xla_cpu_small_call="true")
 
 
