@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxrl_tabular._core import batching, fingerprint
 from jaxrl_tabular._core.struct import Struct, field
+from jaxrl_tabular.learning import rows
 from jaxrl_tabular.learning.loop import Loop, Progress
 from jaxrl_tabular.learning.policies import FixedPolicy
 from jaxrl_tabular.learning.records import CURVES
@@ -39,7 +40,7 @@ class Snapshot(Struct):
 
     @staticmethod
     def of(loop: Loop, progress: Progress) -> "Snapshot":
-        clock, values = progress.clock, loop.learner.values(progress.memory).whole()
+        clock, values = progress.clock, rows.settled(loop.learner.values(progress.memory).whole())
         policy = loop.policy.table if isinstance(loop.policy, FixedPolicy) else None
         if policy is None and loop.policy.is_given:
             table = Table(values, None, None, None, None)

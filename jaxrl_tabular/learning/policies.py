@@ -61,7 +61,7 @@ class EpsilonGreedy(Policy):
 
     def probabilities(self, q: Values, state: State, clock: Clock) -> Float[Array, "A"]:
         row, epsilon = q[state], clock.rate(self.epsilon, state)
-        exploring, exploiting = (rows.evenly(flags, row.dtype) for flags in (rows.allowed(row), row == q.max(state)))
+        exploring, exploiting = (rows.evenly(flags, row.dtype) for flags in (rows.allowed(row), rows.best(row)))
         return epsilon * exploring + (1 - epsilon) * exploiting
 
     def act(self, q: Values, state: State, clock: Clock, bits: UInt32[Array, ""]) -> Int[Array, ""]:
@@ -78,7 +78,8 @@ class Softmax(Policy):
     temperature: Rate
 
     def probabilities(self, q: Values, state: State, clock: Clock) -> Float[Array, "A"]:
-        gap = q[state] - q.max(state)
+        row = rows.settled(q[state])
+        gap = row - rows.largest(row)
         weights = jnp.where(gap == 0, 1, jnp.exp(gap / clock.rate(self.temperature, state)))
         return weights / rows.total(weights)
 
@@ -93,7 +94,7 @@ class UpperConfidence(Policy):
         tries = read(clock.visits, state).astype(row.dtype)
         hope = row + clock.rate(self.bonus, state) * jnp.sqrt(jnp.log(rows.total(tries)) / tries)
         scores = jnp.where(rows.allowed(row), jnp.where(tries == 0, jnp.inf, hope), -jnp.inf)
-        return rows.evenly(scores == rows.largest(scores), row.dtype)
+        return rows.evenly(rows.best(scores), row.dtype)
 
 
 def epsilon_greedy(epsilon: Any) -> Policy:

@@ -37,6 +37,17 @@ def largest(row: Float[Array, "A"]) -> Float[Array, ""]:
     return _fold(larger, list(row))
 
 
+def settled(row: Float[Array, "*rows A"]) -> Float[Array, "*rows A"]:
+    """A row that is computed once. XLA may round two copies of a computation differently, and then none is the best."""
+    return lax.optimization_barrier(row)
+
+
+def best(row: Float[Array, "A"]) -> Bool[Array, "A"]:
+    """Where the largest entries are."""
+    row = settled(row)
+    return row >= largest(row)
+
+
 def total(row: Shaped[Array, "A"]) -> Shaped[Array, ""]:
     return _fold(lax.add, list(row)) if len(row) <= _SHORT else row.sum(dtype=row.dtype)
 

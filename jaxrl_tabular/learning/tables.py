@@ -51,8 +51,8 @@ class Values(Struct):
 
     def pick(self, state: Int[Array, ""], bits: UInt32[Array, ""], among_all: Any = False) -> Int[Array, ""]:
         """One of the best actions, or with `among_all` one of the allowed ones, each as likely as the next."""
-        row = self[state]
-        candidates = row >= jnp.where(among_all, jnp.finfo(row.dtype).min, self.max(state))
+        row = rows.settled(self[state])
+        candidates = row >= jnp.where(among_all, jnp.finfo(row.dtype).min, rows.largest(row))
         return rows.any_bit(rows.as_bits(candidates), bits) if len(row) <= rows.FEW else rows.any_of(candidates, bits)
 
 
@@ -73,6 +73,7 @@ class Table(Values):
         """A table that starts at `entries` and can `move` by `step_size`."""
         best_value = choices = None
         if entries.ndim == 2:
+            entries = rows.settled(entries)
             best_value = jax.vmap(rows.largest)(entries)
             if entries.shape[1] <= rows.FEW:
                 flags = jax.vmap(rows.as_bits)
@@ -119,7 +120,7 @@ class Table(Values):
         changed = Struct.replace(self, entries=write(self.entries, *index, value=value))
         if self.best_value is None:
             return changed
-        state, row = index[0], changed[index[0]]
+        state, row = index[0], rows.settled(changed[index[0]])
         best = rows.largest(row)
         changed = changed.replace(best_value=write(self.best_value, state, value=best))
         allowed_count = None

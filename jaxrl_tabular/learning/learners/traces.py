@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxrl_tabular._core.kernel import read, repeat, when, write
 from jaxrl_tabular._core.struct import field
+from jaxrl_tabular.learning import rows
 from jaxrl_tabular.learning.protocol import Learner, Setup, Step
 from jaxrl_tabular.learning.schedules import Rate, checked
 from jaxrl_tabular.learning.tables import Index, Table, Values, as_tuple, step_after
@@ -114,7 +115,7 @@ class Traces(Bootstrapping):
         entry, ratio = step.entry(self.learns_q), step.ratio(self.target_policy, memory)
         decay = step.gamma * step.rate(self.trace_decay, self.learns_q) * ratio
         if isinstance(self.target, Max):
-            decay *= memory[entry] == memory.max(step.state)
+            decay *= read(rows.best(memory[step.state]), step.action)
         # The traces of the last episode are cleared here, on the first step of the next, so that one loop settles all.
         memory = memory.decayed(jnp.where(step.first, 0, decay))
 
