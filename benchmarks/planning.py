@@ -18,7 +18,7 @@ import numpy as np
 
 import jaxrl_tabular as jt
 from benchmarks import planning_rivals as rivals
-from benchmarks.timing import Timing, clock, print_table, race
+from benchmarks.timing import Timing, clock, print_table, race, resident_bytes
 from benchmarks.workloads import Outcomes, dense_batch, garnet, torus
 
 TOL = 1e-4
@@ -135,16 +135,12 @@ def small() -> None:
 
 
 def measure_large(states: int) -> dict[str, Any]:
-    def resident(kind: str) -> int:
-        with open("/proc/self/status") as status:
-            return next(int(line.split()[1]) * 1024 for line in status if line.startswith(kind))
-
     mdp = _model(garnet(states, 5, 20), 0.99)
-    tables, before = sum(leaf.nbytes for leaf in jax.tree.leaves(mdp)), resident("VmRSS")
+    tables, before = sum(leaf.nbytes for leaf in jax.tree.leaves(mdp)), resident_bytes("VmRSS")
     with open("/proc/self/clear_refs", "w") as peak:
         peak.write("5")
     timing = race({"solve": lambda: jt.solve(mdp)}, rounds=1)["solve"]
-    ratio = (tables + resident("VmHWM") - before) / tables
+    ratio = (tables + resident_bytes() - before) / tables
     return {"states": f"{states:,}", "solve (s)": timing.seconds, "tables (GB)": tables / 1e9, "peak / tables": ratio}
 
 

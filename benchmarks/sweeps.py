@@ -6,7 +6,6 @@
 import argparse
 import functools
 import multiprocessing
-import resource
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -15,7 +14,7 @@ import numpy as np
 
 import jaxrl_tabular as jt
 from benchmarks import workloads
-from benchmarks.timing import clock, print_table, race
+from benchmarks.timing import clock, print_table, race, resident_bytes
 from jaxrl_tabular._core.batching import core_count
 
 STEP_SIZES = {"step_size": [0.1, 0.3, 0.5, 0.7, 0.9]}
@@ -50,10 +49,6 @@ def overhead() -> None:
     print_table("The overhead of a sweep", rows)
 
 
-def _peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3 / 1.024)
-
-
 def _one_size(runs: int, curves: bool, reduce: bool) -> dict:
     trial = cliff_study(steps=200, curves=curves)
     sweep(trial, 10_240, reduce=reduce)
@@ -64,13 +59,15 @@ def _one_size(runs: int, curves: bool, reduce: bool) -> dict:
         "Seconds": seconds,
         "µs a run": 1e6 * seconds / runs,
         "Results, MB": results.nbytes / 1e6,
-        "Peak of the process, MB": _peak_megabytes(),
-        "Beyond the results, MB": _peak_megabytes() - results.nbytes / 1e6,
+        "Peak of the process, MB": resident_bytes() / 1e6,
+        "Beyond the results, MB": (resident_bytes() - results.nbytes) / 1e6,
     }
 
 
 def scaling() -> None:
     """Each size in a process of its own, so that the peak of memory is its own."""
+    if sys.platform != "linux":
+        return
     cases = [(runs, *kind) for kind in ((False, False), (True, False), (True, True)) for runs in (100_000, 1_000_000)]
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         print_table("Runs of 200 steps on the cliff", [fresh.submit(_one_size, *case).result() for case in cases])

@@ -23,10 +23,31 @@ def clock(call: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
+def _wait_until_idle() -> None:
+    """OpenBLAS and OpenMP keep a core spinning for up to 0.1 s after a call, at the next contender's cost."""
+    for _ in range(50):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.001:
+            return
+
+
+def resident_bytes(kind: str = "VmHWM") -> int:
+    """The process's peak memory on Linux, or with "VmRSS" its present one. Unlike `ru_maxrss`, no child inherits it."""
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith(kind))
+
+
 def race(contenders: Mapping[str, Callable[[], Any]], rounds: int = 5) -> dict[str, Timing]:
     """Warm each contender up, then time them in turn, so that noise falls on all alike."""
-    first = {name: clock(call) for name, call in contenders.items()}
-    warm = [{name: clock(call)[0] for name, call in contenders.items()} for _ in range(rounds)]
+
+    def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+        if len(contenders) > 1:
+            _wait_until_idle()
+        return clock(call)
+
+    first = {name: timed(call) for name, call in contenders.items()}
+    warm = [{name: timed(call)[0] for name, call in contenders.items()} for _ in range(rounds)]
     return {name: Timing(statistics.median(times[name] for times in warm), *first[name]) for name in contenders}
 
 

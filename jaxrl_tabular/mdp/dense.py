@@ -1,5 +1,6 @@
 """Dense storage: a probability for every successor."""
 
+import functools
 from typing import Self
 
 import jax.numpy as jnp
@@ -7,9 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_tabular._core.batching import on_cpu
 from jaxrl_tabular._core.kernel import read, repeat
-from jaxrl_tabular._core.precision import working_float
 from jaxrl_tabular.mdp.model import MDP, Outcomes
 from jaxrl_tabular.mdp.transitions import NO_MARK, Incoming, Transitions, in_working_float, take, total
 
@@ -94,5 +93,7 @@ class DenseTransitions(Transitions):
 
 def _product(left: Array, right: Array) -> Array:
     # Accelerators round float32 products further unless told not to. Telling a CPU that makes it use a slower loop.
-    needless = left.dtype == jnp.float64 or (on_cpu() and working_float() == jnp.float64)
-    return jnp.matmul(left, right, precision=None if needless else lax.Precision.HIGHEST)
+    if left.dtype == jnp.float64:
+        return jnp.matmul(left, right)
+    in_full = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+    return lax.platform_dependent(left, right, cpu=jnp.matmul, default=in_full)

@@ -31,12 +31,12 @@ _LIGHT_BYTES = 32 * 1024
 
 PLAIN_ARITHMETIC = frozenset(
     """abs add add_any and argmax argmin bitcast_convert_type broadcast_in_dim ceil clamp clz concatenate
-    convert_element_type copy cos cummax cummin cumprod cumsum div eq erf erf_inv exp exp2 expm1 floor gather ge gt
-    integer_pow iota is_finite le log log1p logistic lt max min mul ne neg not optimization_barrier or pad population_count
-    pow random_bits random_fold_in random_split random_unwrap random_wrap reduce_and
-    reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape rev round rsqrt select_n shift_left
-    shift_right_arithmetic shift_right_logical sign sin slice split sqrt square squeeze stack stop_gradient sub
-    tanh transpose unstack xor""".split()  # noqa: SIM905
+    convert_element_type copy cos cummax cummin cumprod cumsum div eq erf erf_inv exp exp2 expm1 floor gather ge
+    gt integer_pow iota is_finite le log log1p logistic lt max min mul ne neg not optimization_barrier or pad
+    platform_index population_count pow random_bits random_fold_in random_split random_unwrap random_wrap
+    reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape rev round rsqrt select_n
+    shift_left shift_right_arithmetic shift_right_logical sign sin slice split sqrt square squeeze stack
+    stop_gradient sub tanh transpose unstack xor""".split()  # noqa: SIM905
 )
 
 
