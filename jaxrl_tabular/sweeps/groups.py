@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import threading
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -15,8 +14,6 @@ from jaxrl_tabular.sweeps.axes import Argument, Dimension
 _STACKED_BYTES = 2**12
 # A value over this size is not batched with others, and so is not copied at all. It still shares their compilation.
 _BATCHED_BYTES = 2**24
-# NumPy lets go of the interpreter for each array that it copies, and two threads doing so mostly wake each other.
-_copying = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,8 +40,7 @@ class Column:
             out[...] = self.values[members]
         else:
             chosen = [self.values[member] for member in members.tolist()]
-            with _copying:
-                np.concatenate(chosen, out=out.reshape(-1, *out.shape[2:]))
+            np.concatenate(chosen, out=out.reshape(-1, *out.shape[2:]))
 
 
 @dataclasses.dataclass(frozen=True)
