@@ -7,7 +7,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxrl_tabular._core.kernel import read, repeat
 from jaxrl_tabular._core.struct import field
@@ -17,6 +17,7 @@ from jaxrl_tabular.mdp.transitions import (
     WIDEST_WRITTEN_OUT,
     Incoming,
     Transitions,
+    greatest,
     in_working_float,
     raise_at,
     take,
@@ -126,8 +127,8 @@ class ListedTransitions(Transitions):
     def scaled(self, factor: Float[Array, "N"]) -> Self:
         return self.replace(prob=(self._going_on() * factor[:, None]).astype(factor.dtype), terminated=None)
 
-    def largest_successor(self, marks: Int[Array, "S"]) -> Int[Array, "N"]:
-        return jnp.where(self._going_on() > 0, take(marks, self.next_state), NO_MARK).max(1)
+    def largest_successor(self, marks: Shaped[Array, "S"]) -> Shaped[Array, "N"]:
+        return greatest(jnp.where(self._going_on() > 0, take(marks, self.next_state), NO_MARK))
 
     def largest_predecessor(self, marks: Int[Array, "N"]) -> Int[Array, "S"]:
         offers = jnp.where(self._going_on() > 0, marks[:, None], NO_MARK)

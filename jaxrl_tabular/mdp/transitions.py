@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxrl_tabular._core.batching import on_cpu
 from jaxrl_tabular._core.kernel import read, repeat, write
@@ -65,7 +65,7 @@ class Transitions(Struct):
         """Each row times its factor, in the form in which `expect` is fastest. It forgets which outcomes ended."""
         raise NotImplementedError
 
-    def largest_successor(self, marks: Int[Array, "S"]) -> Int[Array, "N"]:
+    def largest_successor(self, marks: Shaped[Array, "S"]) -> Shaped[Array, "N"]:
         """The largest mark among the states that each row can lead to; the lowest integer if there is none."""
         raise NotImplementedError
 
@@ -94,6 +94,13 @@ def total(terms: Float[Array, "..."], axis: int) -> Float[Array, "..."]:
     if terms.shape[axis] > WIDEST_WRITTEN_OUT:
         return terms.sum(axis)
     return functools.reduce(lax.add, (lax.index_in_dim(terms, i, axis, False) for i in range(terms.shape[axis])))
+
+
+def greatest(terms: Shaped[Array, "N K"]) -> Shaped[Array, "N"]:
+    """`terms.max(1)`. XLA would hand that of floats to a library, which a native function cannot call."""
+    if not jnp.issubdtype(terms.dtype, jnp.floating):
+        return terms.max(1)
+    return take(terms.ravel(), jnp.arange(len(terms)) * terms.shape[1] + lax.argmax(terms, 1, jnp.int32))
 
 
 def raise_at(table: Float[Array, "S"] | Int[Array, "S"], index: Int[Array, "..."], values: Array) -> Array:

@@ -91,6 +91,12 @@ def loop_bodies(text):
     return "\n".join(bodies[name] for name in inside)
 
 
+@pytest.mark.skipif(not batching.on_cpu(), reason="Only a CPU has native functions.")
+@pytest.mark.parametrize("mdp", [jt.problems.gambler(), jt.problems.access_control()], ids=["listed", "dense"])
+def test_a_small_solve_is_one_native_function(mdp):
+    assert "xla_cpu_small_call" in jax.jit(jt.solve).lower(mdp).as_text()
+
+
 class PlainArrayLearner(jt.Learner):
     """Keeps a table of its own with ordinary indexing, and reads it after the write."""
 
