@@ -46,7 +46,6 @@ class Job(Struct):
     longest_episode: int = field(static=True)
     paused_episode: int = field(static=True)  # The longest episode that can be under way when the budget runs out.
     most_outcomes: int = field(static=True)
-    ends_mid_episode: Any = None  # Of a log.
 
 
 @jax.jit
@@ -153,7 +152,7 @@ def _judged(job: Job, loop: Loop, sizes: tuple[Array, Array], before: RunState, 
 
 def _excused_cuts(job: Job) -> Any:
     """A log that stops in an episode is no more at fault than a budget that runs out in one."""
-    return job.learner.needs_whole_episodes and job.ends_mid_episode is not None and job.ends_mid_episode
+    return job.learner.needs_whole_episodes and job.world.ends_mid_episode()
 
 
 def _result(job: Job, learner: Learner, state: RunState, curves: dict[str, Array]) -> Run:

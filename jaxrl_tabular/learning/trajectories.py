@@ -175,7 +175,6 @@ def replay(
         budget=Budget(np.int32(len(log.state)), np.False_),  # type: ignore[arg-type]
         episode_cap=np.int32(min(len(log.state), MOST_STEPS)),
         cap_was_asked_for=np.True_,
-        ends_mid_episode=log.cut[-1],
         records=records,
         metrics=metrics,
         longest_episode=arguments.storage_for(len(log.state)) if learner.stores_episodes else 0,

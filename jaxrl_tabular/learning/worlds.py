@@ -58,6 +58,10 @@ class World(Struct):
         """No reward is larger in magnitude."""
         raise NotImplementedError
 
+    def ends_mid_episode(self) -> Any:
+        """Whether the experience runs out in an episode, which is then cut."""
+        return False
+
     def start(self, step: Int[Array, ""], stream: Stream) -> tuple[Stream, State]:
         raise NotImplementedError
 
@@ -131,6 +135,9 @@ class Playback(World):
 
     def reward_size(self) -> Float[Array, ""]:
         return jnp.abs(self.reward).max()
+
+    def ends_mid_episode(self) -> Any:
+        return self.cut[-1]
 
     def start(self, step: Int[Array, ""], stream: Stream) -> tuple[Stream, State]:
         return stream, read(self.state, step)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxrl_tabular._core.kernel import read, repeat
 from jaxrl_tabular.mdp.model import MDP, Outcomes
-from jaxrl_tabular.mdp.transitions import NO_MARK, Incoming, Transitions, greatest, in_working_float, take, total
+from jaxrl_tabular.mdp.transitions import NO_MARK, Incoming, Transitions, in_working_float, row_maxima, take, total
 
 # A kernel reads a row in pieces of this length, and adds them lane by lane.
 _LANES = 16
@@ -77,7 +77,7 @@ class DenseTransitions(Transitions):
         return self.replace(prob=(self.prob * factor[:, None]).astype(factor.dtype))
 
     def largest_successor(self, marks: Shaped[Array, "S"]) -> Shaped[Array, "N"]:
-        return greatest(jnp.where(self.prob > 0, jnp.where(self.terminal, NO_MARK, marks)[None], NO_MARK))
+        return row_maxima(jnp.where(self.prob > 0, jnp.where(self.terminal, NO_MARK, marks)[None], NO_MARK))
 
     def largest_predecessor(self, marks: Int[Array, "N"]) -> Int[Array, "S"]:
         return jnp.where(self.terminal, NO_MARK, jnp.where(self.prob > 0, marks[:, None], NO_MARK).max(0))

@@ -17,9 +17,9 @@ from jaxrl_tabular.mdp.transitions import (
     WIDEST_WRITTEN_OUT,
     Incoming,
     Transitions,
-    greatest,
     in_working_float,
     raise_at,
+    row_maxima,
     take,
     total,
 )
@@ -128,7 +128,7 @@ class ListedTransitions(Transitions):
         return self.replace(prob=(self._going_on() * factor[:, None]).astype(factor.dtype), terminated=None)
 
     def largest_successor(self, marks: Shaped[Array, "S"]) -> Shaped[Array, "N"]:
-        return greatest(jnp.where(self._going_on() > 0, take(marks, self.next_state), NO_MARK))
+        return row_maxima(jnp.where(self._going_on() > 0, take(marks, self.next_state), NO_MARK))
 
     def largest_predecessor(self, marks: Int[Array, "N"]) -> Int[Array, "S"]:
         offers = jnp.where(self._going_on() > 0, marks[:, None], NO_MARK)

@@ -96,7 +96,7 @@ def total(terms: Float[Array, "..."], axis: int) -> Float[Array, "..."]:
     return functools.reduce(lax.add, (lax.index_in_dim(terms, i, axis, False) for i in range(terms.shape[axis])))
 
 
-def greatest(terms: Shaped[Array, "N K"]) -> Shaped[Array, "N"]:
+def row_maxima(terms: Shaped[Array, "N K"]) -> Shaped[Array, "N"]:
     """`terms.max(1)`. XLA would hand that of floats to a library, which a native function cannot call."""
     if not jnp.issubdtype(terms.dtype, jnp.floating):
         return terms.max(1)

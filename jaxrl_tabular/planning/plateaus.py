@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxrl_tabular.mdp.transitions import greatest
+from jaxrl_tabular.mdp.transitions import row_maxima
 from jaxrl_tabular.planning.graph import FreeCycles, ending
 from jaxrl_tabular.planning.loops import largest
 from jaxrl_tabular.planning.problem import Problem
@@ -39,8 +39,8 @@ def ceiling(
         done, _, u = carry
         q, best_successor = problem.back_up(u)[0], problem.transitions.largest_successor(u).reshape(stops.shape)
         most = jnp.where(problem.reward == 0, jnp.where(stops, jnp.maximum(best_successor, 0), best_successor), jnp.inf)
-        holds = greatest(jnp.minimum(q + rounding, most)) <= u
-        return done + 1, holds.all(), jnp.where(holds, u, greatest(jnp.minimum(q + _HEADROOM * rounding, most)))
+        holds = row_maxima(jnp.minimum(q + rounding, most)) <= u
+        return done + 1, holds.all(), jnp.where(holds, u, row_maxima(jnp.minimum(q + _HEADROOM * rounding, most)))
 
     start = jnp.int32(0), jnp.bool_(False), jnp.where(cycles.inner.any(1), jnp.maximum(v, 0), v)
     _, proved, u = lax.while_loop(lambda carry: (carry[0] < sweeps) & ~carry[1], lift, start)

@@ -56,3 +56,10 @@ def test_states_that_are_named_by_numbers_are_selected_by_name(tmp_path):
     np.testing.assert_array_equal(results["q"].sel(state=1, action=20), [20, 20])
     assert xr.open_zarr(tmp_path).equals(results)
     assert "state" not in jt.sweep(best, {"states": jt.static({"low": [1, 2], "high": [2, 3]})}).coords
+
+
+def test_one_undiscounted_model_on_an_axis_gets_the_method_for_discount_one():
+    models = {discount: jt.problems.student(discount=discount) for discount in (0.5, 1.0)}
+    results = jt.sweep(lambda mdp: jt.solve(mdp), {"mdp": models})
+    assert results["converged"].all()
+    np.testing.assert_allclose(results["v"].sel(mdp=1.0), [6, 6, 8, 10, 0], atol=1e-5)
